@@ -1,0 +1,1 @@
+//! Weir's listeners and TLS.

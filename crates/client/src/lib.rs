@@ -1,0 +1,1 @@
+//! Producer, consumer and worker library for Weir and NSQ.

@@ -1,0 +1,1 @@
+//! Weir's topics, channels, leases and timers.

@@ -1,0 +1,1 @@
+//! NSQ's protocols, served from Weir's engine.

@@ -1,0 +1,1 @@
+//! Weir's journal, segments and checkpoints.

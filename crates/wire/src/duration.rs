@@ -1,0 +1,37 @@
+//! Durations as flags spell them: `250ms`, `1.5s`, `1h30m`.
+
+use std::time::Duration;
+
+pub fn parse(text: &str) -> Result<Duration, String> {
+    // Go lets zero, and only zero, go without a unit.
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    text.parse::<jiff::SignedDuration>()
+        .and_then(Duration::try_from)
+        .map_err(|_| format!("{text:?} is not a duration such as 250ms, 30s or 1h30m"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_go_durations() {
+        for (text, micros) in [
+            ("0", 0),
+            ("0s", 0),
+            ("15us", 15),
+            ("15µs", 15),
+            ("250ms", 250_000),
+            ("1.5s", 1_500_000),
+            ("15m0s", 900_000_000),
+            ("1h30m", 5_400_000_000),
+        ] {
+            assert_eq!(parse(text), Ok(Duration::from_micros(micros)), "{text}");
+        }
+        for text in ["", "30", "-1s", "soon"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Wire formats shared by Weir's server and clients.
+
+pub mod duration;
+pub mod nsq;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// A connection's bytes, under whatever TLS and compression it has negotiated.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
