@@ -1,5 +1,6 @@
 //! NSQ's TCP protocol, version 2. Integers on the wire are big-endian.
 
+pub mod command;
 mod compress;
 mod frame;
 mod identify;

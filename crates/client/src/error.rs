@@ -1,0 +1,52 @@
+//! What can go wrong, in words that name the cause.
+
+use std::io;
+use std::sync::Arc;
+
+use weirmq_wire::nsq::{self, NAME_RULE};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Cloneable, because one failure may answer many publishes.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An option or argument that cannot work. Nothing was sent.
+    #[error("{0}")]
+    Invalid(String),
+    /// A node could not be reached, fell silent, hung up or did not speak the protocol.
+    #[error("{address}: {cause}")]
+    Connection { address: String, cause: Arc<io::Error> },
+    /// A node answered with an error frame. `code` is its first word, such as `E_BAD_MESSAGE`.
+    #[error("{address} answered {code} {}", detail.escape_debug())]
+    Refused { address: String, code: String, detail: String },
+    /// A lookupd or etcd gave no usable answer.
+    #[error("{address}: {cause}")]
+    Discovery { address: String, cause: String },
+    /// No node confirmed a publish in time. It may have been stored all the same.
+    #[error("no node confirmed the publish in time: {0}")]
+    Unconfirmed(String),
+    #[error("the producer is closed")]
+    Closed,
+}
+
+impl Error {
+    pub(crate) fn connection(address: &str, cause: io::Error) -> Self {
+        Self::Connection { address: address.into(), cause: Arc::new(cause) }
+    }
+
+    pub(crate) fn refused(address: &str, frame: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(frame);
+        let (code, detail) = text.split_once(' ').unwrap_or((&text, ""));
+        let code = code.escape_debug().to_string();
+        Self::Refused { address: address.into(), code, detail: detail.into() }
+    }
+}
+
+/// `kind` is "topic" or "channel".
+pub(crate) fn check_name(kind: &str, name: &str) -> Result<()> {
+    if nsq::is_valid_name(name) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("{name:?} is not a {kind} name: {NAME_RULE}")))
+}
