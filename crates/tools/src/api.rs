@@ -1,0 +1,90 @@
+//! The HTTP API of nodes and lookupds.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use reqwest::{Method, StatusCode, Url};
+use serde::Deserialize;
+use weirmq_client::TlsOptions;
+
+/// Far more than the statistics of any real node.
+const MAX_REPLY: usize = 256 << 20;
+
+pub struct Api(reqwest::Client);
+
+/// An answer other than 200.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Refusal {
+    /// A code such as `TOPIC_NOT_FOUND`.
+    pub message: String,
+    https_port: Option<u16>,
+    #[serde(skip)]
+    pub status: StatusCode,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.status.as_u16(), self.message.escape_debug())
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl Api {
+    pub fn new(tls: &TlsOptions, connect: Duration, request: Duration) -> anyhow::Result<Self> {
+        let builder = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls.client_config()?)
+            .no_proxy()
+            .connect_timeout(connect)
+            .timeout(request);
+        Ok(Self(builder.build()?))
+    }
+
+    pub async fn post(&self, node: &Url, path: &str, query: &[(&str, &str)]) -> anyhow::Result<()> {
+        self.call(Method::POST, node, path, query).await.map(drop)
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        node: &Url,
+        path: &str,
+        query: &[(&str, &str)],
+    ) -> anyhow::Result<Bytes> {
+        let mut url = node.clone();
+        url.set_path(&format!("{}/{path}", node.path().trim_end_matches('/')));
+        url.query_pairs_mut().extend_pairs(query);
+        let mut answer = self.send(method.clone(), url.clone()).await;
+        // A node that requires TLS says where to find it.
+        if let Err(error) = &answer
+            && let Some(Refusal { https_port: Some(port), .. }) = error.downcast_ref()
+            && url.set_scheme("https").and(url.set_port(Some(*port))).is_ok()
+        {
+            answer = self.send(method.clone(), url.clone()).await;
+        }
+        // The origin leaves out any password.
+        answer.with_context(|| format!("{method} {}/{path}", url.origin().ascii_serialization()))
+    }
+
+    async fn send(&self, method: Method, url: Url) -> anyhow::Result<Bytes> {
+        let mut response = self.0.request(method, url).send().await.map_err(root_cause)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(root_cause)? {
+            body.extend_from_slice(&chunk);
+            anyhow::ensure!(body.len() <= MAX_REPLY, "the reply is too long");
+        }
+        match response.status() {
+            StatusCode::OK => Ok(body.into()),
+            status => {
+                Err(Refusal { status, ..serde_json::from_slice(&body).unwrap_or_default() }.into())
+            }
+        }
+    }
+}
+
+/// What went wrong, without the layers above it or the URL, which may hold a secret.
+pub fn root_cause(error: reqwest::Error) -> anyhow::Error {
+    anyhow!("{}", anyhow::Error::from(error.without_url()).root_cause())
+}

@@ -1,0 +1,194 @@
+//! `weir bench`: a load generator that accounts for every message.
+//!
+//! `run` paces the load and `ledger` keeps the account, for any protocol. A driver (`nsq`, `http`)
+//! only moves batches and deliveries over its sockets.
+
+mod body;
+mod http;
+mod ledger;
+mod nsq;
+mod report;
+mod run;
+mod shape;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use reqwest::Url;
+use tokio::task::LocalSet;
+
+use self::report::{Rate, Rates, Report};
+use self::run::{Publisher, Run};
+use self::shape::{Load, Overrides, Shape};
+use crate::api::Api;
+use crate::flags::{self, Link};
+use crate::process;
+
+/// Measure a broker, and check that every message arrives
+#[derive(Debug, clap::Args)]
+pub struct Bench {
+    /// The kind of load
+    #[arg(value_enum, default_value = "batch")]
+    shape: Shape,
+    /// The broker's TCP address
+    #[arg(long, visible_alias = "address", value_name = "ADDRESS")]
+    #[arg(default_value = flags::LOCAL_TCP)]
+    nsqd_tcp_address: String,
+    /// Its HTTP address or URL [default: port 4151, if the TCP port is 4150]
+    #[arg(long, value_name = "ADDRESS", value_parser = flags::http_address)]
+    nsqd_http_address: Option<Url>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+    /// With the backlog shape: leave the messages on the broker, and name their topic
+    #[arg(long)]
+    fill_only: bool,
+    /// Give up after this long without progress
+    #[arg(long, default_value = "30s", value_parser = flags::positive_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    overrides: Overrides,
+    #[command(flatten)]
+    link: Link,
+}
+
+/// The topics and channels of one run, named so that they are nobody else's.
+struct Names {
+    topics: Rc<[String]>,
+    channels: Vec<String>,
+}
+
+impl Bench {
+    /// The future is not `Send`: the whole load runs on the calling thread.
+    pub async fn run(self) -> anyhow::Result<()> {
+        let load = self.shape.with(&self.overrides)?;
+        ensure!(!self.fill_only || self.shape == Shape::Backlog, "--fill-only is for a backlog");
+        let node = self.http_address()?;
+        let api = Api::new(&self.link.tls_files.options(), self.timeout, self.timeout)?;
+        let id = fastrand::u64(..);
+        let names = Names {
+            topics: (0..load.topics).map(|n| format!("weir-bench-{id:016x}-{n}")).collect(),
+            channels: (0..load.channels).map(|n| format!("bench-{n}")).collect(),
+        };
+
+        let stop = process::stop_on_signal()?;
+        let mut created = 0;
+        let measure = async {
+            for topic in names.topics.iter() {
+                ensure!(!stop.is_cancelled(), "interrupted");
+                api.post(&node, "topic/create", &[("topic", topic)]).await?;
+                created += 1;
+                for channel in &names.channels {
+                    let query = [("topic", &**topic), ("channel", channel)];
+                    api.post(&node, "channel/create", &query).await?;
+                }
+            }
+            let connections = LocalSet::new();
+            let measure = connections.run_until(self.measure(load, &node, &names));
+            stop.run_until_cancelled(measure).await.context("interrupted")?
+        };
+        let mut outcome = measure.await;
+
+        let mut left = &names.topics[..created];
+        if let (Ok(report), true) = (&mut outcome, self.fill_only) {
+            report.kept = std::mem::take(&mut left).to_vec();
+        }
+        for topic in left {
+            if let Err(error) = api.post(&node, "topic/delete", &[("topic", topic)]).await {
+                tracing::warn!("the topics weir-bench-{id:016x}-* are left behind: {error:#}");
+                break;
+            }
+        }
+
+        let report = outcome?;
+        let text = if self.json { serde_json::to_string(&report)? } else { report.to_string() };
+        let _ = process::print_line(text)?;
+        let Report { missing, corrupt, .. } = report;
+        ensure!(missing + corrupt == 0, "{missing} deliveries are missing and {corrupt} corrupt");
+        Ok(())
+    }
+
+    fn http_address(&self) -> anyhow::Result<Url> {
+        let secure = self.shape.is_http() && self.link.options().tls.is_some();
+        let url = match (&self.nsqd_http_address, self.nsqd_tcp_address.strip_suffix(":4150")) {
+            (Some(url), _) => url.clone(),
+            (None, Some(host)) => {
+                let url =
+                    if secure { format!("https://{host}:4152") } else { format!("{host}:4151") };
+                flags::http_address(&url).map_err(|why| anyhow!("--nsqd-tcp-address: {why}"))?
+            }
+            (None, None) => bail!("give --nsqd-http-address too, to create and delete topics"),
+        };
+        ensure!(!secure || url.scheme() == "https", "TLS needs an https:// --nsqd-http-address");
+        Ok(url)
+    }
+
+    async fn measure(&self, load: Load, node: &Url, names: &Names) -> anyhow::Result<Report> {
+        let (count, topics) = (load.publishers, &names.topics);
+        if self.shape.is_http() {
+            let (tls, many) = (self.link.tls_files.options(), self.shape == Shape::HttpMpub);
+            let connect = async || http::Publisher::connect(node, &tls, topics.clone(), many).await;
+            self.drive(load, self.connect_all(count, connect).await?, names).await
+        } else {
+            let (address, options) = (&self.nsqd_tcp_address, self.link.options());
+            let connect = async || nsq::Publisher::connect(address, &options, topics.clone()).await;
+            self.drive(load, self.connect_all(count, connect).await?, names).await
+        }
+    }
+
+    async fn connect_all<T>(
+        &self,
+        count: usize,
+        connect: impl AsyncFn() -> anyhow::Result<T>,
+    ) -> anyhow::Result<Vec<T>> {
+        let mut all = Vec::with_capacity(count);
+        for _ in 0..count {
+            let connected = tokio::time::timeout(self.timeout, connect()).await;
+            all.push(connected.with_context(|| format!("not connected in {:?}", self.timeout))??);
+        }
+        Ok(all)
+    }
+
+    async fn consumers(&self, load: &Load, names: &Names) -> anyhow::Result<Vec<nsq::Consumer>> {
+        let (address, options) = (&self.nsqd_tcp_address, self.link.options());
+        let mut all = Vec::new();
+        for topic in names.topics.iter().map(String::as_str).enumerate() {
+            for channel in names.channels.iter().map(String::as_str).enumerate() {
+                let connect =
+                    async || nsq::Consumer::connect(address, &options, load, topic, channel).await;
+                all.extend(self.connect_all(load.consumers, connect).await?);
+            }
+        }
+        Ok(all)
+    }
+
+    async fn drive<P: Publisher>(
+        &self,
+        load: Load,
+        publishers: Vec<P>,
+        names: &Names,
+    ) -> anyhow::Result<Report> {
+        let run = Run::new(load.clone());
+        let phase = async |name, publishers: Vec<P>, consumers: Vec<nsq::Consumer>| {
+            let time = run.phase(name, publishers, consumers, self.timeout).await?;
+            anyhow::Ok(time.map(|time| Rate::new(run.ledger.borrow().tally.confirmed, time)))
+        };
+        let mut rates = Rates::default();
+        if self.shape != Shape::Backlog {
+            let consumers = self.consumers(&load, names).await?;
+            rates.end_to_end = phase("running", publishers, consumers).await?;
+        } else {
+            rates.fill = phase("filling", publishers, Vec::new()).await?;
+            if !self.fill_only {
+                let consumers = self.consumers(&load, names).await?;
+                rates.drain = phase("draining", Vec::new(), consumers).await?;
+            }
+        }
+        let mut report = Report::new(load, &run.ledger.borrow(), rates);
+        if self.fill_only {
+            report.missing = 0;
+        }
+        Ok(report)
+    }
+}

@@ -1,0 +1,156 @@
+//! The named shapes of load, and the flags that override them.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use clap::builder::RangedU64ValueParser;
+use serde::Serialize;
+
+use super::body;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Shape {
+    /// 16 publishers, 100 messages a request
+    Batch,
+    /// As batch, into 8 channels
+    Fanout,
+    /// 50 publishers, 20 messages a request, over 100 topics
+    Topics,
+    /// 64 publishers, each waiting for one message at a time
+    Single,
+    /// 16 publishers, one 64 KiB message a request
+    Large,
+    /// One message in the whole system at a time, for latency
+    Lone,
+    /// Fill a channel with 4 million messages, then drain it
+    Backlog,
+    /// As single, through HTTP /pub
+    HttpPub,
+    /// As batch, through HTTP /mpub
+    HttpMpub,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Changing the shape")]
+pub struct Overrides {
+    /// Publishing connections
+    #[arg(long, value_name = "N", value_parser = between(1, 10_000))]
+    publishers: Option<usize>,
+    /// Consuming connections on each channel
+    #[arg(long, value_name = "N", value_parser = between(1, 10_000))]
+    consumers: Option<usize>,
+    /// Topics, which each publisher visits in turn
+    #[arg(long, value_name = "N", value_parser = between(1, 10_000))]
+    topics: Option<usize>,
+    /// Channels on each topic
+    #[arg(long, value_name = "N", value_parser = between(1, 10_000))]
+    channels: Option<usize>,
+    /// Messages in one publish
+    #[arg(long, value_name = "N", value_parser = between(1, 1_000_000))]
+    batch: Option<usize>,
+    /// Bytes in one message
+    #[arg(long, value_name = "BYTES", value_parser = between(body::HEAD as u64, MAX_REQUEST as u64))]
+    size: Option<usize>,
+    /// Messages that one consumer may hold unfinished
+    #[arg(long, value_name = "N", value_parser = between(1, 1_000_000))]
+    rdy: Option<usize>,
+    /// Messages by which a topic's publishers may lead its slowest channel
+    #[arg(long, value_name = "N", value_parser = between(1, 100_000_000))]
+    ahead: Option<usize>,
+    /// How long to publish [default: 5s]
+    #[arg(long, value_parser = crate::flags::positive_duration, conflicts_with = "count")]
+    duration: Option<Duration>,
+    /// Publish this many messages and stop
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Offer this many messages a second, in place of as many as possible
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    rate: Option<u64>,
+}
+
+fn between(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..=most)
+}
+
+const MAX_REQUEST: usize = 256 << 20;
+/// nsqd's default `--mem-queue-size`: any further ahead, and it is its disk that is measured.
+const MAX_AHEAD: usize = 10_000;
+const MAX_BYTES_AHEAD: usize = 16 << 20;
+
+/// A shape with every number settled.
+#[derive(Clone, Debug, Serialize)]
+pub struct Load {
+    pub shape: Shape,
+    pub publishers: usize,
+    pub consumers: usize,
+    pub topics: usize,
+    pub channels: usize,
+    pub batch: usize,
+    pub size: usize,
+    pub rdy: usize,
+    /// `None` when nothing is consumed until all is published.
+    pub ahead: Option<usize>,
+    pub rate: Option<u64>,
+    #[serde(skip)]
+    pub length: Length,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Length {
+    Time(Duration),
+    Messages(u64),
+}
+
+impl Shape {
+    pub fn is_http(self) -> bool {
+        matches!(self, Self::HttpPub | Self::HttpMpub)
+    }
+
+    pub fn with(self, given: &Overrides) -> anyhow::Result<Load> {
+        let (publishers, batch, topics, channels, size, rdy) = match self {
+            Self::Batch | Self::Backlog | Self::HttpMpub => (16, 100, 1, 1, 200, 2500),
+            Self::Fanout => (16, 100, 1, 8, 200, 2500),
+            Self::Topics => (50, 20, 100, 1, 200, 2500),
+            Self::Single | Self::HttpPub => (64, 1, 1, 1, 200, 2500),
+            Self::Large => (16, 1, 1, 1, 64 << 10, 64),
+            Self::Lone => (1, 1, 1, 1, 200, 1),
+        };
+        let batch = given.batch.unwrap_or(batch);
+        let size = given.size.unwrap_or(size);
+        let topics = given.topics.unwrap_or(topics);
+        ensure!(batch * size <= MAX_REQUEST, "--batch times --size is more than 256 MiB");
+        ensure!(self != Self::HttpPub || batch == 1, "/pub takes no --batch; use http-mpub");
+        ensure!(given.ahead.is_none_or(|ahead| ahead >= batch), "--ahead is less than --batch");
+        let ahead = match self {
+            Self::Backlog => {
+                ensure!(given.ahead.is_none(), "--ahead does not apply to a backlog");
+                None
+            }
+            Self::Lone => given.ahead.or(Some(batch)),
+            _ => {
+                // Never so tight that a consumer's share cannot fill a broker's output buffer.
+                let by_bytes = (MAX_BYTES_AHEAD / topics).max(256 << 10) / size;
+                given.ahead.or(Some(by_bytes.min(MAX_AHEAD).max(2 * batch)))
+            }
+        };
+        Ok(Load {
+            shape: self,
+            publishers: given.publishers.unwrap_or(publishers),
+            consumers: given.consumers.unwrap_or(1),
+            topics,
+            channels: given.channels.unwrap_or(channels),
+            batch,
+            size,
+            rdy: given.rdy.unwrap_or(rdy),
+            ahead,
+            rate: given.rate,
+            length: match (given.count, given.duration) {
+                (Some(count), _) => Length::Messages(count),
+                (None, Some(duration)) => Length::Time(duration),
+                (None, None) if self == Self::Backlog => Length::Messages(4_000_000),
+                (None, None) => Length::Time(Duration::from_secs(5)),
+            },
+        })
+    }
+}

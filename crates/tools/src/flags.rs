@@ -1,0 +1,95 @@
+//! Flags and value parsers that several tools share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use reqwest::Url;
+use weirmq_client::{Compression, ConnectOptions, Secret, TlsOptions};
+use weirmq_wire::duration;
+
+pub const LOCAL_TCP: &str = "127.0.0.1:4150";
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    let time = duration::parse(text)?;
+    if time.is_zero() { Err("it must be more than zero".into()) } else { Ok(time) }
+}
+
+/// `host:port`, or a URL.
+pub fn http_address(text: &str) -> Result<Url, String> {
+    let url = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };
+    match url {
+        Ok::<Url, _>(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        Ok(_) => Err("it must be host:port, or a URL that starts with http or https".into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct TlsFiles {
+    /// Trust these authorities (PEM) in place of the system's
+    #[arg(long, value_name = "FILE")]
+    tls_root_ca_file: Option<PathBuf>,
+    /// Present this client certificate (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The key of that certificate (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Accept any certificate from the broker, an impostor's included
+    #[arg(long)]
+    tls_insecure_skip_verify: bool,
+}
+
+impl TlsFiles {
+    pub fn options(&self) -> TlsOptions {
+        TlsOptions {
+            root_ca_file: self.tls_root_ca_file.clone(),
+            cert: self.tls_cert.clone(),
+            key: self.tls_key.clone(),
+            insecure_skip_verify: self.tls_insecure_skip_verify,
+            ..TlsOptions::default()
+        }
+    }
+
+    fn any(&self) -> bool {
+        self.tls_root_ca_file.is_some() || self.tls_cert.is_some() || self.tls_insecure_skip_verify
+    }
+}
+
+/// How to reach a broker's TCP port.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Link {
+    /// Use TLS; any --tls-* flag implies this
+    #[arg(long)]
+    tls: bool,
+    #[command(flatten)]
+    pub tls_files: TlsFiles,
+    /// Compress with snappy
+    #[arg(long, conflicts_with = "deflate")]
+    snappy: bool,
+    /// Compress with deflate
+    #[arg(long)]
+    deflate: bool,
+    /// From 1 (fastest) to 9 (smallest)
+    #[arg(long, value_name = "N", default_value_t = 6, requires = "deflate")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=9))]
+    deflate_level: u32,
+    /// The secret for a broker that asks for AUTH
+    #[arg(long, value_name = "SECRET", env = "WEIR_AUTH_SECRET", hide_env_values = true)]
+    auth_secret: Option<Secret>,
+}
+
+impl Link {
+    pub fn options(&self) -> ConnectOptions {
+        let deflate = self.deflate.then_some(Compression::Deflate(self.deflate_level));
+        ConnectOptions {
+            user_agent: concat!("weir/", env!("CARGO_PKG_VERSION")).into(),
+            tls: (self.tls || self.tls_files.any()).then(|| self.tls_files.options()),
+            compression: if self.snappy { Some(Compression::Snappy) } else { deflate },
+            auth_secret: self.auth_secret.clone(),
+            ..ConnectOptions::default()
+        }
+    }
+}

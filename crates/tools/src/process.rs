@@ -1,0 +1,42 @@
+//! What every tool owes its shell: stopping on a signal, and leaving a closed pipe quietly.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// A token that SIGINT or SIGTERM cancels. A second signal ends the process at once.
+pub fn stop_on_signal() -> io::Result<CancellationToken> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let stop = CancellationToken::new();
+    let token = stop.clone();
+    tokio::spawn(async move {
+        let mut next = async || {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        };
+        next().await;
+        stop.cancel();
+        next().await;
+        std::process::exit(130);
+    });
+    Ok(token)
+}
+
+/// Judges a write to stdout: `Break` if its reader has gone.
+pub fn written(outcome: io::Result<()>) -> anyhow::Result<ControlFlow<()>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
+        other => other.map(ControlFlow::Continue).context("cannot write to stdout"),
+    }
+}
+
+pub fn print_line(line: impl Display) -> anyhow::Result<ControlFlow<()>> {
+    written(writeln!(io::stdout(), "{line}"))
+}
