@@ -193,7 +193,9 @@ def take_turns(settings: Settings, name: str, arguments: list[str]) -> dict[Kind
     for turn in range(settings.rounds):
         first = turn % len(kinds)
         for kind in kinds[first:] + kinds[:first]:
-            with running(settings, kind, flags + (in_memory if kind is Kind.NSQD else [])) as broker:
+            with running(
+                settings, kind, flags + (in_memory if kind is Kind.NSQD else [])
+            ) as broker:
                 report = broker.bench(*arguments)
             reports[kind].append(report)
             rates = [
@@ -206,7 +208,9 @@ def take_turns(settings: Settings, name: str, arguments: list[str]) -> dict[Kind
 
 
 def medians(reports: dict[Kind, list[Report]], section: str, key: str) -> dict[Kind, float]:
-    return {kind: statistics.median(r[section][key] for r in runs) for kind, runs in reports.items()}
+    return {
+        kind: statistics.median(r[section][key] for r in runs) for kind, runs in reports.items()
+    }
 
 
 def sync_micros(directory: Path) -> float:
@@ -300,7 +304,9 @@ def restart(settings: Settings, _name: str) -> list[str]:
     twice = verdict(f"twice the {short * 1e3:.0f} ms with {large // 10:,}", long <= 2 * short)
     return [
         row(f"peak memory, backlog of {large:,}", "", f"{peak / MIB:.0f} MiB", memory, "", ""),
-        row(f"restart after a kill, backlog of {large:,}", "", f"{long * 1e3:.0f} ms", twice, "", ""),
+        row(
+            f"restart after a kill, backlog of {large:,}", "", f"{long * 1e3:.0f} ms", twice, "", ""
+        ),
     ]
 
 
@@ -334,7 +340,9 @@ def main() -> None:
     add("--backlog", type=positive, default=4_000_000, help="messages (default: %(default)s)")
     add("--restart-backlog", type=positive, default=20_000_000, help="(default: %(default)s)")
     add("--host", default="127.0.0.1", help="loopback address to use (default: %(default)s)")
-    add("--dir", type=Path, default=".", help="where data goes, so the disk to measure (default: .)")
+    add(
+        "--dir", type=Path, default=".", help="where data goes, so the disk to measure (default: .)"
+    )
     options = vars(parser.parse_args())
     names, directory = options.pop("shapes"), options.pop("dir")
 
