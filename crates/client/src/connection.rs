@@ -18,6 +18,7 @@ use weirmq_wire::nsq::{
     Compressed, Compression, Frame, HEARTBEAT, Identify, IdentifyReply, MAGIC, command,
 };
 
+use crate::error::{check_time, require};
 use crate::{Error, Result, TlsOptions};
 
 /// The longest answer to a step of the handshake.
@@ -84,6 +85,24 @@ impl Default for ConnectOptions {
 }
 
 impl ConnectOptions {
+    /// Finds what no retry would mend.
+    pub(crate) fn check(&self) -> Result<()> {
+        require(self.sample_rate < 100, "sample_rate must be 0 to 99")?;
+        let level_ok = !matches!(self.compression, Some(Compression::Deflate(0 | 10..)));
+        require(level_ok, "deflate_level must be 1 to 9")?;
+        check_time("dial_timeout", self.dial_timeout)?;
+        check_time("read_timeout", self.read_timeout)?;
+        check_time("write_timeout", self.write_timeout)?;
+        let times =
+            [("heartbeat_interval", self.heartbeat_interval), ("msg_timeout", self.msg_timeout)];
+        for (name, time) in times {
+            let Some(time) = time else { continue };
+            require(time >= Duration::from_secs(1), &format!("{name} must be at least 1s"))?;
+            check_time(name, time)?;
+        }
+        self.tls.iter().try_for_each(|tls| tls.client_config().map(drop))
+    }
+
     fn identify(&self) -> Identify {
         let millis = |time: Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
         let or_off = |time: Duration| if time.is_zero() { -1 } else { millis(time) };

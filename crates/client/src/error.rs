@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use weirmq_wire::nsq::{self, NAME_RULE};
 
@@ -49,4 +50,17 @@ pub(crate) fn check_name(kind: &str, name: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::Invalid(format!("{name:?} is not a {kind} name: {NAME_RULE}")))
+}
+
+pub(crate) fn require(condition: bool, otherwise: &str) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Invalid(otherwise.into())) }
+}
+
+/// Zero would spin or fail at once, and a huge value would overflow the clock.
+pub(crate) fn check_time(name: &str, time: Duration) -> Result<()> {
+    let year = Duration::from_hours(365 * 24);
+    require(
+        !time.is_zero() && time <= year,
+        &format!("{name} must be above zero and within a year"),
+    )
 }

@@ -1,10 +1,20 @@
 //! Producer, consumer and worker library for Weir and NSQ.
 
 pub mod connection;
+mod consumer;
+mod discovery;
 mod error;
+mod keys;
+mod link;
+mod producer;
+mod retry;
 mod tls;
 
+pub use bytes::Bytes;
 pub use connection::{ConnectOptions, Secret};
+pub use consumer::{BackoffOptions, BackoffStrategy, Consumer, ConsumerOptions, Message};
+pub use discovery::{Discovery, Etcd, LookupOptions, Lookupd, Node};
 pub use error::{Error, Result};
+pub use producer::{Producer, ProducerOptions, Receipt};
 pub use tls::{TlsOptions, TlsVersion};
 pub use weirmq_wire::nsq::Compression;

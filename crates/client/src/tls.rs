@@ -38,7 +38,7 @@ pub enum TlsVersion {
 impl TlsOptions {
     /// Reads the files and builds a configuration for rustls.
     pub fn client_config(&self) -> Result<ClientConfig> {
-        let provider = Arc::new(ring::default_provider());
+        let provider = provider();
         let algorithms = provider.signature_verification_algorithms;
         let versions = match self.min_version {
             TlsVersion::Tls12 => rustls::ALL_VERSIONS,
@@ -73,6 +73,20 @@ impl TlsOptions {
         }
         Ok(roots)
     }
+}
+
+/// For an HTTP client that is not meant to use TLS, which spares it reading the system's roots.
+pub(crate) fn trusting_nobody() -> ClientConfig {
+    ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports TLS 1.2 and 1.3")
+        .with_root_certificates(RootCertStore::empty())
+        .with_no_client_auth()
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only cc")]
+fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(ring::default_provider())
 }
 
 fn certs(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
