@@ -1,0 +1,63 @@
+//! The task that feeds the log: group commit.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use weirmq_store::Result;
+
+use super::{Broker, Log};
+use crate::{Engine, Signal};
+
+/// How long a record that nobody waits for may go unwritten.
+const TICK: Duration = Duration::from_millis(25);
+
+pub(super) async fn run(broker: Broker, mut log: impl Log, stop: Signal) -> Result<()> {
+    let engine = &broker.0.engine;
+    let work = engine.lock().outbox.signal.clone();
+    let mut tick = pin!(sleep(TICK));
+    // The tick runs only from a first record until the log has been sealed.
+    let (mut ticking, mut wrote_this_tick) = (true, false);
+    loop {
+        tokio::select! {
+            biased;
+            () = stop.wait() => break,
+            () = &mut tick, if ticking => {
+                tick.as_mut().reset(Instant::now() + TICK);
+                wrote_this_tick |= commit(&broker, &mut log).await?;
+                if !std::mem::take(&mut wrote_this_tick) {
+                    log.idle().await?;
+                    ticking = false;
+                }
+            }
+            () = work.wait() => {}
+        }
+        let (empty, urgent) = {
+            let outbox = &engine.lock().outbox;
+            (outbox.is_empty(), outbox.is_urgent())
+        };
+        if !ticking && !empty {
+            tick.as_mut().reset(Instant::now() + TICK);
+            ticking = true;
+        }
+        if urgent {
+            // Lets every connection that has something to read join this entry.
+            tokio::task::yield_now().await;
+            wrote_this_tick |= commit(&broker, &mut log).await?;
+            if engine.lock().outbox.is_urgent() {
+                work.raise();
+            }
+        }
+    }
+    while commit(&broker, &mut log).await? {}
+    log.idle().await
+}
+
+/// Commits the next entry, and says whether there was one.
+async fn commit(broker: &Broker, log: &mut impl Log) -> Result<bool> {
+    let Some(entry) = Engine::next_entry(&mut broker.0.engine.lock()) else { return Ok(false) };
+    let index = entry.index;
+    log.append(entry).await?;
+    broker.with(|engine, now| engine.committed(index, now));
+    Ok(true)
+}

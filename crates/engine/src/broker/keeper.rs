@@ -1,0 +1,154 @@
+//! The task that keeps the disk: it prepares journal files, writes checkpoints, gives space back
+//! and watches how much is free.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+use weirmq_store::{Checkpoints, Index, JournalFiles, Result, SegmentId};
+
+use super::{Broker, blocking};
+use crate::Signal;
+
+const BUSY_ROUND: Duration = Duration::from_millis(100);
+const IDLE_ROUND: Duration = Duration::from_secs(1);
+/// The least time between checkpoints that only give space back.
+const RECLAIM_PAUSE: Duration = Duration::from_secs(1);
+/// With nothing written for this long, the journal is cut back to two files.
+const IDLE: Duration = Duration::from_secs(5);
+
+pub(super) struct Keeper {
+    broker: Broker,
+    checkpoints: Arc<Mutex<Checkpoints>>,
+    files: Arc<JournalFiles>,
+    /// Unused segments, behind the readers that may still be on their way to them.
+    retired: VecDeque<(Weak<()>, Vec<SegmentId>)>,
+    /// The last index seen committed, and when it first was.
+    activity: (Index, Instant),
+    next_reclaim: Instant,
+    /// The last checkpoint found no room.
+    stuck: bool,
+    low: bool,
+}
+
+impl Keeper {
+    pub fn new(broker: Broker, checkpoints: Checkpoints, files: Arc<JournalFiles>) -> Self {
+        Self {
+            broker,
+            checkpoints: Arc::new(Mutex::new(checkpoints)),
+            files,
+            retired: VecDeque::new(),
+            activity: (Index::default(), Instant::now()),
+            next_reclaim: Instant::now() + RECLAIM_PAUSE,
+            stuck: false,
+            low: false,
+        }
+    }
+
+    pub async fn run(mut self, stop: Signal) -> Result<()> {
+        let work = self.broker.0.engine.lock().housekeeping.signal.clone();
+        loop {
+            self.round().await?;
+            let idle = self.activity.1.elapsed() > IDLE && !self.low;
+            let pause = if idle || self.stuck { IDLE_ROUND } else { BUSY_ROUND };
+            let called =
+                async { if self.stuck { std::future::pending().await } else { work.wait().await } };
+            tokio::select! {
+                biased;
+                () = stop.wait() => return Ok(()),
+                _ = timeout(pause, called) => {}
+            }
+        }
+    }
+
+    async fn round(&mut self) -> Result<()> {
+        let (committed, full, may_reclaim) = self.broker.with(|engine, _| {
+            (engine.outbox.committed(), engine.needs_checkpoint(), engine.housekeeping.may_reclaim)
+        });
+        if committed != self.activity.0 {
+            self.activity = (committed, Instant::now());
+        }
+        let (has_segments, behind) = {
+            let checkpoints = self.checkpoints.lock();
+            (!checkpoints.segments().is_empty(), checkpoints.index() < committed)
+        };
+        let idle = self.activity.1.elapsed() > IDLE;
+        let shrink = (idle || self.low) && self.files.has_surplus();
+        let reclaim = (may_reclaim && has_segments) || (shrink && behind);
+        if full || self.stuck || (reclaim && self.next_reclaim <= Instant::now()) {
+            self.checkpoint().await?;
+        }
+        if idle {
+            self.broker.0.segments.rest();
+        }
+        self.tidy(shrink).await
+    }
+
+    async fn checkpoint(&mut self) -> Result<()> {
+        let started = Instant::now();
+        let snapshot = self.broker.with(|engine, _| engine.snapshot());
+        // Keeps the engine from spending more than a fiftieth of its time on such snapshots.
+        self.next_reclaim = started + RECLAIM_PAUSE + 50 * started.elapsed();
+        // On a full disk, the commit may itself be waiting for room.
+        while timeout(BUSY_ROUND, self.broker.wait_for(snapshot.index())).await.is_err() {
+            self.tidy(false).await?;
+        }
+        let segments = self.broker.0.segments.clone();
+        match self.on_disk(move |checkpoints, _| snapshot.write(checkpoints, &segments)).await {
+            Ok(written) => {
+                let readers = self.broker.with(|engine, _| engine.install(&written));
+                self.files.release(written.index);
+                self.retired.push_back((readers, written.unused));
+                self.stuck = false;
+            }
+            Err(error) if error.is_disk_full() => {
+                if !std::mem::replace(&mut self.stuck, true) {
+                    tracing::error!("{error}; publishes are refused until there is room");
+                }
+                self.on_disk(|checkpoints, _| checkpoints.spend_reserve()).await?;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Everything but a checkpoint.
+    async fn tidy(&mut self, shrink: bool) -> Result<()> {
+        let mut unused = Vec::new();
+        while let Some((_, segments)) = self.retired.pop_front_if(|r| r.0.strong_count() == 0) {
+            unused.extend(segments);
+        }
+        let free = self.on_disk(move |checkpoints, files| {
+            unused.into_iter().try_for_each(|segment| checkpoints.remove(segment))?;
+            let optional = if shrink { files.shrink() } else { Ok(()) }
+                .and_then(|()| files.prepare_spare())
+                .and_then(|()| checkpoints.keep_reserve());
+            match optional {
+                Err(error) if error.is_disk_full() => _ = checkpoints.spend_reserve()?,
+                outcome => outcome?,
+            }
+            checkpoints.free_space()
+        });
+        let free = free.await?;
+        let disk = self.broker.with(|engine, _| {
+            engine.set_free_disk(if self.stuck { 0 } else { free });
+            engine.check_disk(0)
+        });
+        match (std::mem::replace(&mut self.low, disk.is_err()), disk) {
+            (false, Err(low)) => tracing::warn!("refusing publishes: {low}"),
+            (true, Ok(())) => tracing::info!("there is disk space again; accepting publishes"),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn on_disk<T: Send + 'static, F>(&self, work: F) -> impl Future<Output = T> + use<T, F>
+    where
+        F: FnOnce(&mut Checkpoints, &JournalFiles) -> T + Send + 'static,
+    {
+        let (checkpoints, files) = (self.checkpoints.clone(), self.files.clone());
+        blocking(move || work(&mut checkpoints.lock(), &files))
+    }
+}

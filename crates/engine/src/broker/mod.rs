@@ -1,0 +1,187 @@
+//! The engine, shared. Connections take turns at it, for one short call each time they wake;
+//! three tasks write its log, fire its timers and keep its disk.
+
+mod committer;
+mod keeper;
+mod log;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use keeper::Keeper;
+use log::LocalLog;
+pub use log::Log;
+use parking_lot::Mutex;
+use tokio::task::JoinError;
+use tokio::time::Instant;
+use weirmq_store::disk::Disk;
+use weirmq_store::{Error, Index, Result, Runs, SegmentReader, Store};
+
+use crate::{
+    ConsumerId, Deliveries, Engine, Lifetime, LowDisk, Now, Refusal, Settings, Settlement, Signal,
+};
+
+#[derive(Clone)]
+pub struct Broker(Arc<Shared>);
+
+struct Shared {
+    engine: Mutex<Engine>,
+    segments: Arc<SegmentReader>,
+    started: Instant,
+    /// The first damage found in a segment since start-up.
+    damage: Mutex<Option<String>>,
+}
+
+/// The broker's own work. Nothing is confirmed unless it is being [run](Self::run).
+pub struct Driver {
+    broker: Broker,
+    store: Store,
+}
+
+fn now(started: Instant) -> Now {
+    let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Now { wall, steady: started.elapsed() }
+}
+
+impl Broker {
+    /// How long messages that cannot be read from disk wait before they are tried again.
+    const UNREADABLE_RETRY: Duration = Duration::from_secs(30);
+
+    /// Recovers what is on `disk`, blocking meanwhile.
+    pub fn open(disk: Arc<dyn Disk>, settings: Settings) -> Result<(Self, Driver)> {
+        let started = Instant::now();
+        let (engine, store) = Engine::open(disk, settings, now(started))?;
+        let (engine, segments) = (Mutex::new(engine), store.segments.clone());
+        let broker = Self(Arc::new(Shared { engine, segments, started, damage: Mutex::default() }));
+        Ok((broker.clone(), Driver { broker, store }))
+    }
+
+    /// Takes a turn at the engine. Everybody else waits, so `work` should do little.
+    pub fn with<T>(&self, work: impl FnOnce(&mut Engine, Now) -> T) -> T {
+        let mut engine = self.0.engine.lock();
+        work(&mut engine, now(self.0.started))
+    }
+
+    /// Takes a turn, then waits until what it changed is durable.
+    pub async fn change<T>(&self, work: impl FnOnce(&mut Engine, Now) -> T) -> T {
+        let (outcome, index) = self.with(|engine, now| (work(engine, now), engine.confirm_point()));
+        self.wait_for(index).await;
+        outcome
+    }
+
+    /// Publishes, waiting first for the disk to catch up and then for the confirmation.
+    pub async fn publish(
+        &self,
+        topic: (&str, Lifetime),
+        mut runs: Runs,
+        delay: Duration,
+    ) -> Result<(), LowDisk> {
+        let signal = Signal::default();
+        loop {
+            match self.with(|engine, now| engine.publish(topic, &mut runs, delay, &signal, now)) {
+                Ok(index) => {
+                    self.wait_for(index).await;
+                    return Ok(());
+                }
+                Err(Refusal::Busy) => signal.wait().await,
+                Err(Refusal::LowDisk(low)) => return Err(low),
+            }
+        }
+    }
+
+    /// Waits until `index` is committed.
+    pub async fn wait_for(&self, index: Index) {
+        let signal = Signal::default();
+        self.0.engine.lock().signal_at(index, &signal);
+        signal.wait().await;
+    }
+
+    /// Reads the bodies that `consumer` has been leased from disk. Messages that cannot be read
+    /// are reported and go back to their channel, so the rest still flow.
+    pub async fn load(&self, consumer: ConsumerId, deliveries: &mut Deliveries) {
+        deliveries.load_cached(&self.0.segments);
+        if !deliveries.needs_loading() {
+            return;
+        }
+        let (segments, mut taken) = (self.0.segments.clone(), std::mem::take(deliveries));
+        let unread;
+        (unread, *deliveries) = blocking(move || (taken.load(&segments), taken)).await;
+        for (ids, error) in unread {
+            tracing::error!("{} messages cannot be delivered: {error}", ids.end - ids.start);
+            let retry = Settlement::Requeue(if let Error::Io { .. } = error {
+                Duration::from_secs(1)
+            } else {
+                self.0.damage.lock().get_or_insert_with(|| error.to_string());
+                Self::UNREADABLE_RETRY
+            });
+            self.with(|engine, now| {
+                _ = engine.settle(consumer, ids, retry, |_| {}, now);
+                engine.signal_consumer(consumer);
+            });
+        }
+    }
+
+    /// What is wrong, if anything.
+    pub fn health(&self) -> Result<(), String> {
+        self.0.damage.lock().clone().map_or(Ok(()), Err)?;
+        self.0.engine.lock().check_disk(0).map_err(|low| low.to_string())
+    }
+
+    async fn fire_timers(self) {
+        let signal = self.0.engine.lock().timers.signal.clone();
+        loop {
+            match self.with(Engine::fire_timers).and_then(|next| self.0.started.checked_add(next)) {
+                Some(next) => _ = tokio::time::timeout_at(next, signal.wait()).await,
+                None => signal.wait().await,
+            }
+        }
+    }
+}
+
+impl Driver {
+    /// Runs until `stop` resolves, then writes what is outstanding and seals the journal. An error
+    /// means that the disk cannot be trusted, and the process should end.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
+        let Self { broker, store } = self;
+        let (stop_keeper, stop_committer) = (Signal::default(), Signal::default());
+        let log = LocalLog::new(store.journal, store.journal_files.clone(), &broker);
+        let keeper = Keeper::new(broker.clone(), store.checkpoints, store.journal_files);
+        let mut committer =
+            tokio::spawn(committer::run(broker.clone(), log, stop_committer.clone()));
+        let mut keeper = tokio::spawn(keeper.run(stop_keeper.clone()));
+        let timers = tokio::spawn(broker.fire_timers());
+        let tasks = [committer.abort_handle(), keeper.abort_handle(), timers.abort_handle()];
+
+        let work = async {
+            let stop = async {
+                stop.await;
+                stop_keeper.raise();
+                std::future::pending().await
+            };
+            // The keeper goes first: it may be waiting for a commit.
+            tokio::select! {
+                outcome = stop => outcome,
+                outcome = &mut committer => joined(outcome).await,
+                outcome = &mut keeper => joined(outcome).await,
+            }?;
+            stop_committer.raise();
+            joined(committer.await).await
+        };
+        let outcome = work.await;
+        tasks.iter().for_each(|task| task.abort());
+        outcome
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    joined(tokio::task::spawn_blocking(work).await).await
+}
+
+/// Passes a task's panic on. One that was cancelled means that this one is about to be.
+async fn joined<T>(outcome: Result<T, JoinError>) -> T {
+    match outcome.map_err(JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

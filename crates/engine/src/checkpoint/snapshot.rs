@@ -1,0 +1,194 @@
+//! Writing a checkpoint. Only messages that are still needed go into the new segment, so one that
+//! is consumed promptly is never written twice. Segments with nothing needed are dropped, and the
+//! little that is left in sparse ones is moved, so a stuck message pins no more than itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use weirmq_store::{
+    Checkpoints, Error, Extent, Index, Result, Run, SegmentId, SegmentReader, SegmentWriter, Sizes,
+};
+
+use super::needed::Needed;
+use crate::Engine;
+use crate::ids::{Offset, TopicId};
+use crate::state::Topic;
+
+/// The durable state at one index.
+pub struct Snapshot {
+    index: Index,
+    sizes: Sizes,
+    journal_bytes: u64,
+    counters: Vec<u8>,
+    topics: Vec<TopicSnapshot>,
+}
+
+struct TopicSnapshot {
+    id: TopicId,
+    image: Vec<u8>,
+    needed: Vec<Range<Offset>>,
+    stored: Arc<[Extent]>,
+    tail: Vec<(Offset, Run)>,
+    end: Offset,
+}
+
+/// A checkpoint that is durable.
+pub struct Written {
+    pub index: Index,
+    /// Segments that it does not use.
+    pub unused: Vec<SegmentId>,
+    /// Each topic's extents, which hold all that is needed below an offset.
+    pub(super) topics: Vec<(TopicId, Arc<[Extent]>, Offset)>,
+    pub(super) journal_bytes: u64,
+    pub(super) image_bytes: u64,
+    pub(super) has_more_to_reclaim: bool,
+}
+
+impl Engine {
+    pub fn snapshot(&mut self) -> Snapshot {
+        let index = self.outbox.close();
+        self.outbox.signal.raise();
+        self.housekeeping.may_reclaim = false;
+        let mut counters = Vec::new();
+        self.state.encode_counters(&mut counters);
+        let durable = self.state.names.values().filter(|&&id| self.state.is_durable(id));
+        let topics = durable.map(|&id| {
+            let (topic, mut image) = (&self.state.topics[&id], Vec::new());
+            topic.encode(id, &mut image);
+            let messages = &topic.messages;
+            let (stored, tail) = (messages.stored.clone(), messages.tail().clone().into());
+            TopicSnapshot { id, image, needed: topic.needed(), stored, tail, end: messages.end() }
+        });
+        let (sizes, journal_bytes) = (self.settings.sizes, self.housekeeping.journal_bytes);
+        Snapshot { index, sizes, journal_bytes, counters, topics: topics.collect() }
+    }
+}
+
+impl Snapshot {
+    pub fn index(&self) -> Index {
+        self.index
+    }
+
+    /// Call it only once [`Self::index`] is committed. If moving messages out of sparse segments
+    /// fails, for want of room or because they cannot be read, it is left for another time.
+    pub fn write(
+        mut self,
+        checkpoints: &mut Checkpoints,
+        reader: &SegmentReader,
+    ) -> Result<Written> {
+        let needed: Vec<_> =
+            self.topics.iter_mut().map(|t| Needed::new(std::mem::take(&mut t.needed))).collect();
+        let (sparse, has_more) = self.choose_sparse(&needed, checkpoints.segments());
+        let mut written = self.write_moving(&sparse, &needed, checkpoints, reader);
+        if let Err(error) = &written
+            && !sparse.is_empty()
+            && (error.is_disk_full()
+                || matches!(error, Error::Damaged { .. } | Error::Missing { .. }))
+        {
+            tracing::warn!("left sparse segments as they are: {error}");
+            return self.write_moving(&BTreeSet::new(), &needed, checkpoints, reader);
+        }
+        written.iter_mut().for_each(|written| written.has_more_to_reclaim = has_more);
+        written
+    }
+
+    /// The segments worth emptying, as many as one checkpoint has time for, and whether there are more.
+    fn choose_sparse(
+        &self,
+        needed: &[Needed],
+        lengths: &BTreeMap<SegmentId, u64>,
+    ) -> (BTreeSet<SegmentId>, bool) {
+        let mut live = BTreeMap::<SegmentId, u64>::new();
+        for (topic, needed) in self.topics.iter().zip(needed) {
+            for extent in &*topic.stored {
+                let count = needed.count(extent.offsets.clone());
+                if count > 0 {
+                    *live.entry(extent.segment).or_default() +=
+                        count * (extent.size / extent.count);
+                }
+            }
+        }
+        let is_small = |id: &SegmentId| lengths[id] < self.sizes.memory() / 32;
+        let many_small = live.keys().filter(|id| is_small(id)).count() >= 8;
+        let mut candidates: Vec<_> = live
+            .into_iter()
+            .filter(|(id, live)| if is_small(id) { many_small } else { *live < lengths[id] / 4 })
+            .collect();
+        candidates.sort_by_key(|&(_, live)| live);
+
+        // Reading a segment costs time as well, however little of it is kept.
+        let (mut moved, mut read) = (0, 0);
+        let fits = |&&(id, live): &&(SegmentId, u64)| {
+            let first = read == 0;
+            (moved, read) = (moved + live, read + lengths[&id]);
+            first || (moved <= self.sizes.memory() / 2 && read <= 8 * self.sizes.memory())
+        };
+        let chosen: BTreeSet<_> = candidates.iter().take_while(fits).map(|&(id, _)| id).collect();
+        let has_more = chosen.len() < candidates.len();
+        (chosen, has_more)
+    }
+
+    fn write_moving(
+        &self,
+        sparse: &BTreeSet<SegmentId>,
+        needed: &[Needed],
+        checkpoints: &mut Checkpoints,
+        reader: &SegmentReader,
+    ) -> Result<Written> {
+        let (mut topics, mut image_bytes) = (Vec::new(), 0);
+        let unused = checkpoints.write(self.index, |writer| {
+            let (mut image, mut used) = (self.counters.clone(), BTreeSet::new());
+            for (topic, needed) in self.topics.iter().zip(needed) {
+                let extents = topic.write(needed, sparse, writer, reader)?;
+                used.extend(extents.iter().map(|extent| extent.segment));
+                image.extend_from_slice(&topic.image);
+                Topic::encode_extents(&extents, &mut image);
+                topics.push((topic.id, extents.into(), topic.end));
+            }
+            image_bytes = image.len() as u64;
+            Ok((image, used))
+        })?;
+        let (index, journal_bytes) = (self.index, self.journal_bytes);
+        Ok(Written {
+            index,
+            unused,
+            topics,
+            journal_bytes,
+            image_bytes,
+            has_more_to_reclaim: false,
+        })
+    }
+}
+
+impl TopicSnapshot {
+    /// Returns the topic's extents: the old ones that stay, and the new, in order.
+    fn write(
+        &self,
+        needed: &Needed,
+        sparse: &BTreeSet<SegmentId>,
+        writer: &mut SegmentWriter,
+        reader: &SegmentReader,
+    ) -> Result<Vec<Extent>> {
+        let keep = |writer: &mut SegmentWriter, first: Offset, run: &Run| {
+            let parts = needed.within(first..first + run.count());
+            parts
+                .filter_map(|part| run.within(first, &part))
+                .try_for_each(|(at, part)| writer.add(at, &part))
+        };
+        let mut extents = Vec::new();
+        for extent in
+            self.stored.iter().filter(|e| needed.within(e.offsets.clone()).next().is_some())
+        {
+            if sparse.contains(&extent.segment) {
+                reader.scan(extent, |first, run| keep(writer, first, run))?;
+            } else {
+                extents.extend(writer.end_extent()?);
+                extents.push(extent.clone());
+            }
+        }
+        self.tail.iter().try_for_each(|(first, run)| keep(writer, *first, run))?;
+        extents.extend(writer.end_extent()?);
+        Ok(extents)
+    }
+}

@@ -1,0 +1,304 @@
+//! Consumers. They pull: one is signalled when there is something for it, and takes only what it
+//! can write. So a consumer that has stopped reading is given nothing and holds up nobody.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::timers::Timer;
+use super::{Engine, Urgency};
+use crate::delivery::{Deliveries, Delivery, Parcel};
+use crate::ids::{ChannelId, ConsumerId, MessageId, Offset};
+use crate::leases::{Lease, Leases};
+use crate::queue::Span;
+use crate::record::{Lifetime, Mark, Record};
+use crate::state::{Place, Topic};
+use crate::time::{Deadline, Due};
+use crate::{Now, Signal};
+
+/// The consumer's channel has been deleted.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Gone;
+
+#[derive(Clone, Copy, Debug)]
+pub struct LeaseTerms {
+    /// From delivery or from the last touch.
+    pub timeout: Duration,
+    /// From delivery, however often the message is touched.
+    pub max_timeout: Duration,
+}
+
+/// What a consumer does with a message that it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settlement {
+    Finish,
+    /// Give it back, to be delivered again after this long.
+    Requeue(Duration),
+    /// Keep it for another timeout.
+    Touch,
+}
+
+pub(super) struct Consumer {
+    pub channel: ChannelId,
+    pub signal: Signal,
+    terms: LeaseTerms,
+    /// The most messages that it may hold.
+    pub window: u64,
+    pub leases: Leases,
+    pub timer: Option<Deadline>,
+    /// It is in its queue's `waiting`.
+    waiting: bool,
+    /// It is counted in its queue's `called`.
+    called: bool,
+}
+
+impl Consumer {
+    pub fn room(&self) -> u64 {
+        self.window.saturating_sub(self.leases.count())
+    }
+}
+
+impl Engine {
+    /// Adds a consumer with a window of 0. `signal` is raised when it should call [`Self::take`].
+    pub fn subscribe(
+        &mut self,
+        channel: ChannelId,
+        terms: LeaseTerms,
+        signal: &Signal,
+    ) -> Result<ConsumerId, Gone> {
+        self.last_consumer += 1;
+        let id = ConsumerId(self.last_consumer);
+        self.queues.get_mut(&channel).ok_or(Gone)?.consumers.insert(id);
+        let consumer = Consumer {
+            channel,
+            signal: signal.clone(),
+            terms,
+            window: 0,
+            leases: Leases::default(),
+            timer: None,
+            waiting: false,
+            called: false,
+        };
+        self.consumers.insert(id, consumer);
+        Ok(id)
+    }
+
+    /// Removes a consumer. What it held is ready again at once.
+    pub fn unsubscribe(&mut self, id: ConsumerId) {
+        let Some(consumer) = self.remove_consumer(id) else { return };
+        let channel = consumer.channel;
+        let Some(queue) = self.queues.get_mut(&channel) else { return };
+        queue.consumers.remove(&id);
+        queue.called -= u64::from(consumer.called);
+        if consumer.waiting {
+            queue.waiting.retain(|&waiting| waiting != id);
+        }
+        consumer.leases.into_spans().for_each(|span| queue.push_returned(span));
+        let ephemeral =
+            self.state.channel(channel).is_some_and(|c| c.lifetime != Lifetime::Durable);
+        if ephemeral && queue.consumers.is_empty() {
+            self.delete_channel(channel);
+        } else {
+            self.call_consumers(channel);
+        }
+    }
+
+    pub(super) fn remove_consumer(&mut self, id: ConsumerId) -> Option<Consumer> {
+        let consumer = self.consumers.remove(&id)?;
+        self.timers.cancel(Timer::Leases(id), consumer.timer);
+        Some(consumer)
+    }
+
+    pub fn consumer_count(&self, channel: ChannelId) -> usize {
+        self.queues.get(&channel).map_or(0, |queue| queue.consumers.len())
+    }
+
+    pub(crate) fn signal_consumer(&self, id: ConsumerId) {
+        self.consumers.get(&id).inspect(|consumer| consumer.signal.raise());
+    }
+
+    pub fn in_flight(&self, id: ConsumerId) -> u64 {
+        self.consumers.get(&id).map_or(0, |consumer| consumer.leases.count())
+    }
+
+    /// Sets the most messages that a consumer may hold. Follow it with [`Self::take`].
+    pub fn set_window(&mut self, id: ConsumerId, window: u64) {
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            consumer.window = window;
+        }
+    }
+
+    /// Leases a consumer its share of the ready messages, up to about `budget` bytes. Returns
+    /// whether the budget stopped it: then the consumer is not signalled, and must come again.
+    pub fn take(
+        &mut self,
+        id: ConsumerId,
+        mut budget: u64,
+        out: &mut Deliveries,
+        now: Now,
+    ) -> Result<bool, Gone> {
+        let consumer = self.consumers.get_mut(&id).ok_or(Gone)?;
+        let channel = consumer.channel;
+        let queue = self.queues.get_mut(&channel).ok_or(Gone)?;
+        queue.called -= u64::from(std::mem::take(&mut consumer.called));
+        let mut limit = consumer.room().min(queue.ready().div_ceil(queue.called + 1));
+        if limit > 0 && self.state.channel(channel).ok_or(Gone)?.paused {
+            limit = 0;
+        }
+
+        while limit > 0
+            && budget > 0
+            && let Some(span) = self.lease(id, limit, &mut budget, out, now)
+        {
+            limit -= span.count();
+            let mark = Mark { attempts: span.attempts, due: Due::AT_ONCE };
+            self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
+        }
+
+        let consumer = self.consumers.get_mut(&id).ok_or(Gone)?;
+        let queue = self.queues.get_mut(&channel).ok_or(Gone)?;
+        self.timers.arm(Timer::Leases(id), &mut consumer.timer, consumer.leases.next_deadline());
+        let cut_short = budget == 0 && consumer.room() > 0;
+        if !cut_short && consumer.room() > 0 && !std::mem::replace(&mut consumer.waiting, true) {
+            queue.waiting.push_back(id);
+        }
+        if queue.called == 0 && queue.ready() > 0 {
+            self.call_consumers(channel);
+        }
+        Ok(cut_short)
+    }
+
+    /// Moves the next messages of a consumer's channel to a lease, and puts them in `out`.
+    fn lease(
+        &mut self,
+        id: ConsumerId,
+        limit: u64,
+        budget: &mut u64,
+        out: &mut Deliveries,
+        now: Now,
+    ) -> Option<Span> {
+        let consumer = self.consumers.get_mut(&id)?;
+        let topic = self.state.topics.get(&consumer.channel.topic)?;
+        let attempt = |span: Span| Span { attempts: span.attempts.saturating_add(1), ..span };
+        let queue = self.queues.get_mut(&consumer.channel)?;
+        let span = attempt(queue.pop(limit, |span| pack(topic, attempt(span), budget, out))?);
+        if span.start < topic.messages.stored_end() {
+            out.segments_in_use.get_or_insert_with(|| self.housekeeping.segments_in_use.clone());
+        }
+        let delivered = now.instant();
+        let deadline = delivered.after(consumer.terms.timeout);
+        consumer.leases.insert(Lease { span, delivered, deadline });
+        Some(span)
+    }
+
+    /// Settles those of `ids` that the consumer holds, and tells `not_held` of the others, in
+    /// order. Follow it with [`Self::take`].
+    pub fn settle(
+        &mut self,
+        id: ConsumerId,
+        ids: Range<MessageId>,
+        settlement: Settlement,
+        mut not_held: impl FnMut(Range<MessageId>),
+        now: Now,
+    ) -> Result<(), Gone> {
+        let channel = self.consumers.get(&id).ok_or(Gone)?.channel;
+        let first_id = self.state.topics.get(&channel.topic).ok_or(Gone)?.first_id;
+        let offset = |id: MessageId| id.saturating_sub(first_id);
+        let mut next = ids.start;
+        while next < ids.end
+            && let Some(consumer) = self.consumers.get_mut(&id)
+            && let Some(lease) = consumer.leases.take_first(offset(next)..offset(ids.end))
+        {
+            let span = lease.span;
+            if next < first_id + span.start {
+                not_held(next..first_id + span.start);
+            }
+            next = first_id + span.end;
+            match settlement {
+                Settlement::Finish => {
+                    self.decide(Record::Finish { channel, offsets: span.offsets() }, Urgency::Soon);
+                }
+                Settlement::Requeue(delay) => _ = self.requeue(channel, span, delay, now),
+                Settlement::Touch => {
+                    let LeaseTerms { timeout, max_timeout } = consumer.terms;
+                    let latest = lease.delivered.after(max_timeout.max(timeout));
+                    let deadline = now.instant().after(timeout).min(latest);
+                    consumer.leases.insert(Lease { deadline, ..lease });
+                }
+            }
+        }
+        if next < ids.end {
+            not_held(next..ids.end);
+        }
+        Ok(())
+    }
+
+    fn requeue(&mut self, channel: ChannelId, span: Span, delay: Duration, now: Now) -> Option<()> {
+        let queue = self.queues.get_mut(&channel)?;
+        queue.requeue_count += span.count();
+        if delay.is_zero() {
+            queue.push_returned(span);
+            return self.call_consumers(channel);
+        }
+        queue.delay(span, now.instant().after(delay));
+        let next_due = queue.next_due();
+        self.timers.arm(Timer::Delays(channel), &mut queue.timer, next_due);
+        let mark = Mark { attempts: span.attempts, due: Due::after(now, delay) };
+        self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
+        Some(())
+    }
+
+    /// Signals waiting consumers, at most one for each ready message.
+    pub(super) fn call_consumers(&mut self, channel: ChannelId) -> Option<()> {
+        let queue = self.queues.get_mut(&channel)?;
+        if queue.waiting.is_empty() || self.state.channel(channel)?.paused {
+            return Some(());
+        }
+        while queue.called < queue.ready() {
+            let consumer = self.consumers.get_mut(&queue.waiting.pop_front()?)?;
+            consumer.waiting = false;
+            if consumer.room() > 0 {
+                consumer.called = true;
+                queue.called += 1;
+                consumer.signal.raise();
+            }
+        }
+        Some(())
+    }
+}
+
+/// Puts references to the bodies of `span` in `out` until `budget` is spent, and returns the
+/// offset reached.
+fn pack(topic: &Topic, span: Span, budget: &mut u64, out: &mut Deliveries) -> Offset {
+    /// What a protocol adds to a message, roughly.
+    const FRAMING: u64 = 32;
+    let mut next = span.start;
+    for place in topic.messages.places(next) {
+        let (parcel, count, size) = match place {
+            Place::Memory(first, run) => {
+                let Some((_, run)) = run.within(first, &(next..span.end)) else { break };
+                let (count, size) = (run.count(), run.size());
+                let (first_id, attempts) = (topic.first_id + next, span.attempts);
+                (Parcel::InHand(Delivery { first_id, attempts, run }), count, size)
+            }
+            Place::Stored(extent) => {
+                let average = extent.size / extent.count;
+                let fitting = budget.div_ceil(average + FRAMING);
+                let count = fitting.min(span.end.min(extent.offsets.end) - next);
+                let (span, extent) =
+                    (Span { start: next, end: next + count, ..span }, extent.clone());
+                (
+                    Parcel::Stored { topic_first_id: topic.first_id, span, extent },
+                    count,
+                    count * average,
+                )
+            }
+        };
+        out.parcels.push(parcel);
+        next += count;
+        *budget = budget.saturating_sub(size + count * FRAMING);
+        if next == span.end || *budget == 0 {
+            break;
+        }
+    }
+    next
+}

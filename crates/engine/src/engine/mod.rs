@@ -1,0 +1,135 @@
+//! The engine decides; the state obeys. A decision becomes a record, which is applied at once, so
+//! the next decision sees it, and is queued for the log. The state therefore runs ahead of the
+//! disk, but nothing outside learns of that: a message is confirmed and shown to consumers only
+//! after [`Engine::committed`].
+
+mod consume;
+mod outbox;
+mod publish;
+mod stats;
+mod timers;
+mod topology;
+
+use std::sync::Arc;
+
+use consume::Consumer;
+pub use consume::{Gone, LeaseTerms, Settlement};
+use outbox::{Outbox, Urgency};
+pub use publish::{LowDisk, Refusal};
+pub use stats::{ChannelStats, ConsumerStats, TopicStats};
+use timers::Timers;
+use weirmq_store::disk::Disk;
+use weirmq_store::{Index, Recovery, Result, Store};
+
+use crate::checkpoint::Housekeeping;
+use crate::ids::{ChannelId, ConsumerId, IdMap, Offset, TopicId};
+use crate::queue::Queue;
+use crate::record::{Lifetime, Record};
+use crate::state::State;
+use crate::{Now, Settings, Signal};
+
+pub struct Engine {
+    pub(crate) settings: Settings,
+    pub(crate) state: State,
+    pub(crate) outbox: Outbox,
+    pub(crate) timers: Timers,
+    pub(crate) housekeeping: Housekeeping,
+    topics: IdMap<TopicId, LiveTopic>,
+    queues: IdMap<ChannelId, Queue>,
+    consumers: IdMap<ConsumerId, Consumer>,
+    last_consumer: u64,
+    /// Publishers that were told to wait.
+    held_back: Vec<Signal>,
+    /// Signalled when a topic or channel is created or deleted.
+    topology_watchers: Vec<Signal>,
+}
+
+/// The part of a topic that ends with the process.
+#[derive(Default)]
+struct LiveTopic {
+    /// Messages below this are committed.
+    committed: Offset,
+    message_count: u64,
+    message_bytes: u64,
+}
+
+impl Engine {
+    /// Recovers what is on `disk`. If anything there is damaged, nothing is changed.
+    pub fn open(disk: Arc<dyn Disk>, settings: Settings, now: Now) -> Result<(Self, Store)> {
+        let (recovery, state) =
+            Recovery::replay(disk, settings.sizes, State::restore, State::replay)?;
+        // All of a small backlog is checked now. The rest of a large one is checked as it is read,
+        // so that start-up does not grow with it.
+        let mut budget = settings.sizes.journal();
+        let mut extents: Vec<_> = state.topics.values().flat_map(|t| &*t.messages.stored).collect();
+        extents.sort_by_key(|extent| extent.segment);
+        for extent in extents {
+            let Some(left) = budget.checked_sub(extent.size.max(16 << 10)) else { break };
+            budget = left;
+            recovery.segments().scan(extent, |_, _| Ok(()))?;
+        }
+
+        let store = recovery.resume(settings.durability)?;
+        let mut engine = Self {
+            settings,
+            state,
+            outbox: Outbox::after(store.journal.last_index()),
+            timers: Timers::default(),
+            housekeeping: Housekeeping::new(&store)?,
+            topics: IdMap::default(),
+            queues: IdMap::default(),
+            consumers: IdMap::default(),
+            last_consumer: 0,
+            held_back: Vec::new(),
+            topology_watchers: Vec::new(),
+        };
+        engine.rebuild_queues(now);
+        Ok((engine, store))
+    }
+
+    fn rebuild_queues(&mut self, now: Now) {
+        for id in self.state.names.values().copied().collect::<Vec<_>>() {
+            let committed = self.state.topics[&id].messages.end();
+            self.topics.insert(id, LiveTopic { committed, ..LiveTopic::default() });
+            for channel in self.channels_of(id) {
+                if self.state.channel(channel).is_some_and(|c| c.lifetime == Lifetime::Durable) {
+                    self.queues.insert(channel, Queue::default());
+                    self.admit(channel, publish::Arrival::Recovered, now);
+                } else {
+                    self.decide(Record::DeleteChannel { channel }, Urgency::Soon);
+                }
+            }
+        }
+    }
+
+    fn channels_of(&self, topic: TopicId) -> Vec<ChannelId> {
+        let channels = self.state.topics.get(&topic).into_iter().flat_map(|t| t.channels.keys());
+        channels.map(|&number| ChannelId { topic, number }).collect()
+    }
+
+    /// Applies a decision and, unless its topic is ephemeral, queues it for the log.
+    fn decide(&mut self, record: Record, urgency: Urgency) {
+        let was_durable = self.state.is_durable(record.topic());
+        let applied = self.state.apply(&record).is_some();
+        debug_assert!(applied, "{record:?} does not fit the state that it was decided on");
+        if applied && (was_durable || self.state.is_durable(record.topic())) {
+            self.housekeeping.note(&record);
+            self.outbox.push(record, urgency);
+        }
+    }
+
+    /// The index whose commit makes every publish and change of topology so far durable.
+    /// A reply that tells of one waits for it.
+    pub fn confirm_point(&self) -> Index {
+        self.outbox.last_urgent()
+    }
+
+    pub fn is_committed(&self, index: Index) -> bool {
+        index <= self.outbox.committed()
+    }
+
+    /// Raises `signal` once `index` is committed.
+    pub fn signal_at(&mut self, index: Index, signal: &Signal) {
+        self.outbox.signal_at(index, signal);
+    }
+}

@@ -1,0 +1,177 @@
+//! Taking messages in, and letting them into each channel's line.
+
+use std::time::Duration;
+
+use weirmq_store::{Index, Runs};
+
+use super::timers::Timer;
+use super::{Engine, Urgency};
+use crate::ids::{ChannelId, TopicId};
+use crate::queue::Span;
+use crate::record::{Lifetime, Record};
+use crate::time::Due;
+use crate::{Now, Signal};
+
+/// Why messages were not taken. They are left with the caller.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The disk is behind. The caller's signal is raised when it is worth trying again.
+    Busy,
+    LowDisk(LowDisk),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "low disk space: {} MiB free, {} MiB needed; publishing resumes once there is room",
+    free >> 20,
+    needed.div_ceil(1 << 20)
+)]
+pub struct LowDisk {
+    free: u64,
+    needed: u64,
+}
+
+/// How messages come to a channel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Arrival {
+    Published,
+    /// The topic's own backlog, handed over whole.
+    Backlog,
+    Recovered,
+}
+
+impl Engine {
+    /// Appends `runs` to a topic, which is created with `lifetime` if need be. They may be
+    /// confirmed once the returned index is committed.
+    pub fn publish(
+        &mut self,
+        (name, lifetime): (&str, Lifetime),
+        runs: &mut Runs,
+        delay: Duration,
+        signal: &Signal,
+        now: Now,
+    ) -> Result<Index, Refusal> {
+        let existing = self.topic(name);
+        let durable =
+            existing.map_or(lifetime == Lifetime::Durable, |id| self.state.is_durable(id));
+        if durable {
+            self.check_disk(runs.size()).map_err(Refusal::LowDisk)?;
+            if self.is_busy() {
+                self.held_back.push(signal.clone());
+                return Err(Refusal::Busy);
+            }
+        }
+        let topic = existing.unwrap_or_else(|| self.create_topic(name, lifetime, now));
+
+        let state = &self.state.topics[&topic];
+        let mut room = if !durable && state.is_holding() {
+            self.settings.ephemeral_depth.saturating_sub(state.held().end - state.held().start)
+        } else {
+            u64::MAX
+        };
+        let (mut end, due) = (state.messages.end(), Due::after(now, delay));
+        let (count, mut bytes) = (runs.count(), 0);
+        for mut run in runs.take() {
+            bytes += run.body_bytes();
+            run.timestamp = now.unix_nanos();
+            if run.count() > room {
+                let Some((_, fitting)) = run.within(0, &(0..room)) else { continue };
+                run = fitting;
+            }
+            room -= run.count();
+            end += run.count();
+            self.decide(Record::Publish { topic, due, run }, Urgency::Now);
+        }
+
+        let live = self.topics.entry(topic).or_default();
+        live.message_count += count;
+        live.message_bytes += bytes;
+        if !durable {
+            live.committed = end;
+            self.admit_to_all(topic, Arrival::Published, now);
+            return Ok(Index::default());
+        }
+        if count > 0 {
+            self.outbox.published(topic, end);
+        }
+        Ok(self.confirm_point())
+    }
+
+    /// Whether there is disk for `size` more bytes of messages, in the journal and in a segment.
+    pub fn check_disk(&self, size: u64) -> Result<(), LowDisk> {
+        let needed = self.settings.sizes.headroom().max(self.settings.min_free_disk) + 2 * size;
+        let free = self.housekeeping.free_disk;
+        if free < needed { Err(LowDisk { free, needed }) } else { Ok(()) }
+    }
+
+    fn is_busy(&self) -> bool {
+        self.outbox.uncommitted() >= self.settings.sizes.unsynced() || self.checkpoint_lag() >= 2
+    }
+
+    pub(crate) fn resume_publishers(&mut self) {
+        if !self.held_back.is_empty() && (!self.is_busy() || self.check_disk(0).is_err()) {
+            self.held_back.drain(..).for_each(|signal| signal.raise());
+        }
+    }
+
+    pub(super) fn admit_to_all(&mut self, topic: TopicId, arrival: Arrival, now: Now) {
+        let mut from = 0;
+        while let Some(state) = self.state.topics.get(&topic)
+            && let Some((&number, _)) = state.channels.range(from..).next()
+        {
+            self.admit(ChannelId { topic, number }, arrival, now);
+            from = number + 1;
+        }
+    }
+
+    /// Lets a channel's committed messages into its line. If it is ephemeral, those newly
+    /// published that do not fit are dropped.
+    pub(super) fn admit(&mut self, id: ChannelId, arrival: Arrival, now: Now) -> Option<()> {
+        let topic = self.state.topics.get(&id.topic)?;
+        let (channel, queue) = (topic.channels.get(&id.number)?, self.queues.get_mut(&id)?);
+        let end = channel.progress.end().min(self.topics.get(&id.topic)?.committed);
+        if end <= queue.admitted {
+            return Some(());
+        }
+        let offsets = std::mem::replace(&mut queue.admitted, end)..end;
+
+        let (mut ready_room, mut delayed_room) = (u64::MAX, u64::MAX);
+        let durable = topic.lifetime == Lifetime::Durable && channel.lifetime == Lifetime::Durable;
+        if arrival == Arrival::Published && !durable {
+            let mut depth = self.settings.ephemeral_depth;
+            delayed_room = depth.saturating_sub(queue.delayed());
+            if queue.ready() + (end - offsets.start) > depth && !channel.paused {
+                // What consumers have room for is as good as delivered.
+                let consumers = queue.consumers.iter().filter_map(|id| self.consumers.get(id));
+                depth = consumers.fold(depth, |sum, consumer| sum.saturating_add(consumer.room()));
+            }
+            ready_room = depth.saturating_sub(queue.ready());
+        }
+
+        let mut dropped = Vec::new();
+        for (offsets, mark) in channel.progress.unfinished(offsets) {
+            let count = offsets.end - offsets.start;
+            queue.message_count += if arrival == Arrival::Recovered { 0 } else { count };
+            let deadline = mark.due.deadline(now);
+            let room = if deadline.is_some() { &mut delayed_room } else { &mut ready_room };
+            let kept = count.min(*room);
+            *room -= kept;
+            let span =
+                Span { start: offsets.start, end: offsets.start + kept, attempts: mark.attempts };
+            match deadline {
+                _ if kept == 0 => {}
+                Some(deadline) => queue.delay(span, deadline),
+                None => queue.push_fresh(span),
+            }
+            if kept < count {
+                dropped.push(span.end..offsets.end);
+            }
+        }
+        let next_due = queue.next_due();
+        self.timers.arm(Timer::Delays(id), &mut queue.timer, next_due);
+        for offsets in dropped {
+            self.decide(Record::Finish { channel: id, offsets }, Urgency::Soon);
+        }
+        self.call_consumers(id)
+    }
+}

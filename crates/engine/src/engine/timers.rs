@@ -1,0 +1,93 @@
+//! Timers: one for each consumer with leases and each channel with delays, never one a message.
+//! A timer is not moved when what it waited for ends early; it fires, finds nothing and is set again.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Engine;
+use crate::ids::{ChannelId, ConsumerId};
+use crate::time::Deadline;
+use crate::{Now, Signal};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Leases(ConsumerId),
+    Delays(ChannelId),
+}
+
+#[derive(Default)]
+pub(crate) struct Timers {
+    set: BTreeSet<(Deadline, Timer)>,
+    /// Raised when the earliest deadline becomes earlier.
+    pub signal: Signal,
+}
+
+impl Timers {
+    /// Makes sure that `timer`, now set for `armed`, fires no later than `wanted`.
+    pub(super) fn arm(
+        &mut self,
+        timer: Timer,
+        armed: &mut Option<Deadline>,
+        wanted: Option<Deadline>,
+    ) {
+        let Some(wanted) = wanted.filter(|&wanted| armed.is_none_or(|armed| wanted < armed)) else {
+            return;
+        };
+        if self.set.first().is_none_or(|&(first, _)| wanted < first) {
+            self.signal.raise();
+        }
+        self.cancel(timer, armed.replace(wanted));
+        self.set.insert((wanted, timer));
+    }
+
+    pub(super) fn cancel(&mut self, timer: Timer, armed: Option<Deadline>) {
+        if let Some(armed) = armed {
+            self.set.remove(&(armed, timer));
+        }
+    }
+}
+
+impl Engine {
+    /// Expires leases and ends delays. Returns when, on the steady clock, to call again.
+    pub fn fire_timers(&mut self, now: Now) -> Option<Duration> {
+        loop {
+            let &(deadline, timer) = self.timers.set.first()?;
+            if deadline > now.instant() {
+                return Some(deadline.steady());
+            }
+            self.timers.set.pop_first();
+            match timer {
+                Timer::Leases(consumer) => self.expire_leases(consumer, now),
+                Timer::Delays(channel) => self.end_delays(channel, now),
+            };
+        }
+    }
+
+    fn expire_leases(&mut self, id: ConsumerId, now: Now) -> Option<()> {
+        let consumer = self.consumers.get_mut(&id)?;
+        let (channel, queue) = (consumer.channel, self.queues.get_mut(&consumer.channel)?);
+        let held = consumer.leases.count();
+        while let Some(span) = consumer.leases.pop_expired(now.instant()) {
+            queue.timeout_count += span.count();
+            queue.push_returned(span);
+        }
+        consumer.timer = None;
+        self.timers.arm(Timer::Leases(id), &mut consumer.timer, consumer.leases.next_deadline());
+        if consumer.leases.count() < held {
+            // It has room again, but those who were waiting are called first.
+            let signal = consumer.signal.clone();
+            self.call_consumers(channel);
+            signal.raise();
+        }
+        Some(())
+    }
+
+    fn end_delays(&mut self, channel: ChannelId, now: Now) -> Option<()> {
+        let queue = self.queues.get_mut(&channel)?;
+        queue.release_due(now.instant());
+        let next_due = queue.next_due();
+        queue.timer = None;
+        self.timers.arm(Timer::Delays(channel), &mut queue.timer, next_due);
+        self.call_consumers(channel)
+    }
+}

@@ -1,0 +1,155 @@
+//! Creating, pausing, emptying and deleting topics and channels. A reply to any of these waits
+//! for [`Engine::confirm_point`]. An id that is no longer there is ignored.
+
+use std::sync::Arc;
+
+use super::publish::Arrival;
+use super::timers::Timer;
+use super::{Engine, LiveTopic, Urgency};
+use crate::ids::{self, ChannelId, TopicId};
+use crate::leases::Leases;
+use crate::queue::Queue;
+use crate::record::{Lifetime, Record};
+use crate::{Now, Signal};
+
+impl Engine {
+    pub fn topic(&self, name: &str) -> Option<TopicId> {
+        self.state.names.get(name).copied()
+    }
+
+    pub fn channel(&self, topic: TopicId, name: &str) -> Option<ChannelId> {
+        let &number = self.state.topics.get(&topic)?.channel_names.get(name)?;
+        Some(ChannelId { topic, number })
+    }
+
+    /// Every topic's name with its channels' names, in order.
+    pub fn names(&self) -> Vec<(Arc<str>, Vec<Arc<str>>)> {
+        let topics = self.state.names.values().map(|id| &self.state.topics[id]);
+        topics
+            .map(|topic| (topic.name.clone(), topic.channel_names.keys().cloned().collect()))
+            .collect()
+    }
+
+    /// Raises `signal` whenever [`Self::names`] changes.
+    pub fn watch_names(&mut self, signal: &Signal) {
+        self.topology_watchers.push(signal.clone());
+    }
+
+    fn change_names(&mut self, record: Record, urgency: Urgency) {
+        self.decide(record, urgency);
+        self.topology_watchers.iter().for_each(Signal::raise);
+    }
+
+    /// Returns the topic of this name, creating it if there is none.
+    pub fn create_topic(&mut self, name: &str, lifetime: Lifetime, now: Now) -> TopicId {
+        self.topic(name).unwrap_or_else(|| {
+            let topic = TopicId(self.state.last_number + 1);
+            let serial = ids::serial_at(now.unix_nanos()).max(self.state.retired_serial);
+            let first_id = u64::from(self.settings.node_id) << ids::NODE_SHIFT | serial;
+            let record = Record::CreateTopic { topic, name: name.into(), lifetime, first_id };
+            self.change_names(record, Urgency::Now);
+            self.topics.insert(topic, LiveTopic::default());
+            topic
+        })
+    }
+
+    /// Returns the channel of this name, creating it if there is none. Unless the topic is paused,
+    /// a new channel takes the topic's own backlog.
+    pub fn create_channel(
+        &mut self,
+        topic: TopicId,
+        name: &str,
+        lifetime: Lifetime,
+        now: Now,
+    ) -> Option<ChannelId> {
+        self.channel(topic, name).or_else(|| {
+            self.topics.get(&topic)?;
+            let channel = ChannelId { topic, number: self.state.last_number + 1 };
+            let record = Record::CreateChannel { channel, name: name.into(), lifetime };
+            self.change_names(record, urgency(lifetime));
+            self.queues.insert(channel, Queue::default());
+            self.admit(channel, Arrival::Backlog, now);
+            Some(channel)
+        })
+    }
+
+    /// A paused topic keeps new messages to itself.
+    pub fn pause_topic(&mut self, topic: TopicId, paused: bool, now: Now) {
+        if self.topics.contains_key(&topic) {
+            self.decide(Record::PauseTopic { topic, paused }, Urgency::Now);
+            self.admit_to_all(topic, Arrival::Backlog, now);
+        }
+    }
+
+    /// A paused channel goes on filling and delivers nothing.
+    pub fn pause_channel(&mut self, channel: ChannelId, paused: bool) {
+        if self.queues.contains_key(&channel) {
+            self.decide(Record::PauseChannel { channel, paused }, Urgency::Now);
+            self.call_consumers(channel);
+        }
+    }
+
+    /// Drops the topic's own backlog, and nothing that its channels have.
+    pub fn empty_topic(&mut self, topic: TopicId) {
+        if self.topics.contains_key(&topic) {
+            self.decide(Record::EmptyTopic { topic }, Urgency::Now);
+        }
+    }
+
+    /// Drops a channel's ready, delayed and in-flight messages.
+    pub fn empty_channel(&mut self, channel: ChannelId) {
+        let (Some(queue), Some(state)) =
+            (self.queues.get_mut(&channel), self.state.channel(channel))
+        else {
+            return;
+        };
+        queue.clear();
+        for id in &queue.consumers {
+            if let Some(consumer) = self.consumers.get_mut(id) {
+                consumer.leases = Leases::default();
+                consumer.signal.raise();
+            }
+        }
+        let offsets = 0..state.progress.end();
+        if !offsets.is_empty() {
+            self.decide(Record::Finish { channel, offsets }, Urgency::Now);
+        }
+    }
+
+    pub fn delete_topic(&mut self, topic: TopicId) {
+        if self.topics.remove(&topic).is_some() {
+            self.channels_of(topic).into_iter().for_each(|channel| self.close_queue(channel));
+            self.change_names(Record::DeleteTopic { topic }, Urgency::Now);
+        }
+    }
+
+    /// An ephemeral topic goes with its last channel, unless that only watched its backlog.
+    pub fn delete_channel(&mut self, channel: ChannelId) {
+        let Some(lifetime) = self.state.channel(channel).map(|state| state.lifetime) else {
+            return;
+        };
+        self.close_queue(channel);
+        self.change_names(Record::DeleteChannel { channel }, urgency(lifetime));
+        let topic = &self.state.topics[&channel.topic];
+        if topic.lifetime != Lifetime::Durable
+            && topic.channels.is_empty()
+            && (lifetime != Lifetime::Watcher || topic.held().is_empty())
+        {
+            self.delete_topic(channel.topic);
+        }
+    }
+
+    /// Its consumers are signalled, and find it gone.
+    fn close_queue(&mut self, channel: ChannelId) {
+        let Some(queue) = self.queues.remove(&channel) else { return };
+        self.timers.cancel(Timer::Delays(channel), queue.timer);
+        for id in queue.consumers {
+            self.remove_consumer(id).inspect(|consumer| consumer.signal.raise());
+        }
+    }
+}
+
+/// Nobody waits for the sync of a channel that a restart would delete.
+fn urgency(lifetime: Lifetime) -> Urgency {
+    if lifetime == Lifetime::Durable { Urgency::Now } else { Urgency::Soon }
+}

@@ -1,0 +1,40 @@
+//! Names for things inside the engine. None is ever reused, so a stale one finds nothing.
+
+use std::collections::HashMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicId(pub(crate) u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChannelId {
+    pub(crate) topic: TopicId,
+    pub(crate) number: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConsumerId(pub(crate) u64);
+
+/// A message's position in its topic, from 0. Front ends never see one.
+pub(crate) type Offset = u64;
+
+/// What clients call a message: its topic's first id plus its offset.
+///
+/// The top ten bits are the node's id. The rest start from the clock, eight to a microsecond, or
+/// from the last id of any deleted topic if that is later. So a topic never repeats the ids of an
+/// earlier one of the same name.
+pub type MessageId = u64;
+
+pub(crate) const NODE_SHIFT: u32 = 54;
+
+/// The part of an id below the node's bits.
+pub(crate) fn serial(id: MessageId) -> u64 {
+    id & ((1 << NODE_SHIFT) - 1)
+}
+
+pub(crate) fn serial_at(unix_nanos: u64) -> u64 {
+    const YEAR_2026: u64 = 1_767_225_600 * 1_000_000_000;
+    serial(unix_nanos.saturating_sub(YEAR_2026) / 125)
+}
+
+/// Unseeded, so that a simulation replays exactly. Clients do not choose the keys.
+pub(crate) type IdMap<K, V> = HashMap<K, V, foldhash::fast::FixedState>;

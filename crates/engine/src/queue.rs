@@ -1,0 +1,138 @@
+//! A channel's line: the messages that wait to be delivered, and the consumers that wait for them.
+//! None of it is stored; a restart rebuilds it from the channel's progress.
+//!
+//! Invariant: each unfinished message below `admitted` is in one place: here, or in a lease.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+use std::ops::Range;
+
+use crate::ids::{ConsumerId, Offset};
+use crate::time::Deadline;
+
+/// Consecutive messages that have had the same number of deliveries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Span {
+    pub start: Offset,
+    pub end: Offset,
+    pub attempts: u32,
+}
+
+impl Span {
+    pub fn count(self) -> u64 {
+        self.end - self.start
+    }
+
+    pub fn offsets(self) -> Range<Offset> {
+        self.start..self.end
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    /// Messages below this have been let in.
+    pub admitted: Offset,
+    /// In the order published.
+    fresh: VecDeque<Span>,
+    /// Requeued, timed out, released or come due, in that order of events.
+    returned: VecDeque<Span>,
+    /// Fresh messages delivered, less returned ones, while both kinds have been waiting.
+    fresh_lead: i64,
+    ready: u64,
+    delays: BinaryHeap<Reverse<(Deadline, Span)>>,
+    delayed: u64,
+    pub timer: Option<Deadline>,
+
+    pub consumers: BTreeSet<ConsumerId>,
+    /// Consumers that had room and found nothing, longest waiting first.
+    pub waiting: VecDeque<ConsumerId>,
+    /// Consumers that have been signalled and have yet to come for their share.
+    pub called: u64,
+
+    pub message_count: u64,
+    pub requeue_count: u64,
+    pub timeout_count: u64,
+}
+
+fn push(line: &mut VecDeque<Span>, span: Span) {
+    match line.back_mut() {
+        Some(last) if last.end == span.start && last.attempts == span.attempts => {
+            last.end = span.end;
+        }
+        _ => line.push_back(span),
+    }
+}
+
+impl Queue {
+    /// The most that one kind of message gets in a row while the other waits.
+    const TURN: u64 = 64;
+
+    pub fn ready(&self) -> u64 {
+        self.ready
+    }
+
+    pub fn delayed(&self) -> u64 {
+        self.delayed
+    }
+
+    /// How many ready messages lie below `offset`.
+    pub fn ready_below(&self, offset: Offset) -> u64 {
+        let spans = self.fresh.iter().chain(&self.returned);
+        spans.map(|span| span.end.min(offset).saturating_sub(span.start)).sum()
+    }
+
+    pub fn push_fresh(&mut self, span: Span) {
+        self.ready += span.count();
+        push(&mut self.fresh, span);
+    }
+
+    pub fn push_returned(&mut self, span: Span) {
+        self.ready += span.count();
+        push(&mut self.returned, span);
+    }
+
+    pub fn delay(&mut self, span: Span, until: Deadline) {
+        self.delayed += span.count();
+        self.delays.push(Reverse((until, span)));
+    }
+
+    pub fn next_due(&self) -> Option<Deadline> {
+        self.delays.peek().map(|&Reverse((due, _))| due)
+    }
+
+    pub fn release_due(&mut self, now: Deadline) {
+        while self.next_due().is_some_and(|due| due <= now)
+            && let Some(Reverse((_, span))) = self.delays.pop()
+        {
+            self.delayed -= span.count();
+            self.push_returned(span);
+        }
+    }
+
+    /// Offers `deliver` the next messages, at most `limit`, and removes those up to the offset
+    /// that it returns.
+    ///
+    /// Fresh and returned messages take turns, so a message that always fails cannot starve the
+    /// rest, and a timer that fires is not stuck behind a backlog.
+    pub fn pop(&mut self, limit: u64, deliver: impl FnOnce(Span) -> Offset) -> Option<Span> {
+        let contested = !self.fresh.is_empty() && !self.returned.is_empty();
+        let from_fresh = if contested { self.fresh_lead <= 0 } else { self.returned.is_empty() };
+        let line = if from_fresh { &mut self.fresh } else { &mut self.returned };
+        let next = line.front_mut()?;
+        let limit = if contested { limit.min(Self::TURN) } else { limit };
+        let mut span = Span { end: next.start + next.count().min(limit), ..*next };
+        span.end = deliver(span);
+        next.start = span.end;
+        line.pop_front_if(|next| next.count() == 0);
+        self.ready -= span.count();
+        let lead = if from_fresh { span.count() as i64 } else { -(span.count() as i64) };
+        self.fresh_lead = if contested { self.fresh_lead + lead } else { 0 };
+        (span.count() > 0).then_some(span)
+    }
+
+    /// Forgets every message.
+    pub fn clear(&mut self) {
+        (self.fresh, self.returned, self.delays) = Default::default();
+        (self.ready, self.delayed) = (0, 0);
+    }
+}

@@ -1,0 +1,218 @@
+//! Records: every durable change. A record names an outcome, so applying it needs no clock and
+//! tests no limit.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use weirmq_store::codec::{self, Reader};
+use weirmq_store::{Index, Run};
+
+use crate::ids::{ChannelId, MessageId, Offset, TopicId};
+use crate::time::Due;
+
+/// How long a topic or channel lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifetime {
+    /// Until it is deleted.
+    Durable = 0,
+    /// Until its last user leaves or the process ends. It drops new messages when it is full.
+    Ephemeral = 1,
+    /// An ephemeral channel that is shown the topic's own backlog without taking it.
+    Watcher = 2,
+}
+
+/// What a channel remembers of an unfinished message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark {
+    /// Deliveries so far.
+    pub attempts: u32,
+    pub due: Due,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Record {
+    CreateTopic {
+        topic: TopicId,
+        name: Arc<str>,
+        lifetime: Lifetime,
+        first_id: MessageId,
+    },
+    DeleteTopic {
+        topic: TopicId,
+    },
+    PauseTopic {
+        topic: TopicId,
+        paused: bool,
+    },
+    EmptyTopic {
+        topic: TopicId,
+    },
+    CreateChannel {
+        channel: ChannelId,
+        name: Arc<str>,
+        lifetime: Lifetime,
+    },
+    DeleteChannel {
+        channel: ChannelId,
+    },
+    PauseChannel {
+        channel: ChannelId,
+        paused: bool,
+    },
+    Publish {
+        topic: TopicId,
+        due: Due,
+        run: Run,
+    },
+    /// These messages were delivered, or put off.
+    Mark {
+        channel: ChannelId,
+        offsets: Range<Offset>,
+        mark: Mark,
+    },
+    /// The channel is done with these messages.
+    Finish {
+        channel: ChannelId,
+        offsets: Range<Offset>,
+    },
+}
+
+impl Record {
+    pub fn topic(&self) -> TopicId {
+        match self {
+            Self::CreateTopic { topic, .. }
+            | Self::DeleteTopic { topic }
+            | Self::PauseTopic { topic, .. }
+            | Self::EmptyTopic { topic }
+            | Self::Publish { topic, .. } => *topic,
+            Self::CreateChannel { channel, .. }
+            | Self::DeleteChannel { channel }
+            | Self::PauseChannel { channel, .. }
+            | Self::Mark { channel, .. }
+            | Self::Finish { channel, .. } => channel.topic,
+        }
+    }
+
+    /// About as many bytes as it encodes to.
+    pub fn size(&self) -> u64 {
+        24 + if let Self::Publish { run, .. } = self { run.size() } else { 0 }
+    }
+
+    /// A tag, the topic, then the fields. Tags are part of the stored format.
+    fn encode(&self, out: &mut Vec<u8>) {
+        let mut start = |tag: u8, fields: &[u64]| {
+            out.push(tag);
+            codec::put(out, self.topic().0);
+            fields.iter().for_each(|&field| codec::put(out, field));
+        };
+        match self {
+            Self::CreateTopic { name, lifetime, first_id, .. } => {
+                start(1, &[*lifetime as u64, *first_id]);
+                codec::put_bytes(out, name.as_bytes());
+            }
+            Self::DeleteTopic { .. } => start(2, &[]),
+            Self::PauseTopic { paused, .. } => start(3, &[u64::from(*paused)]),
+            Self::EmptyTopic { .. } => start(4, &[]),
+            Self::CreateChannel { channel, name, lifetime } => {
+                start(5, &[channel.number, *lifetime as u64]);
+                codec::put_bytes(out, name.as_bytes());
+            }
+            Self::DeleteChannel { channel } => start(6, &[channel.number]),
+            Self::PauseChannel { channel, paused } => {
+                start(7, &[channel.number, u64::from(*paused)])
+            }
+            Self::Publish { due, run, .. } => {
+                start(8, &[due.0]);
+                run.encode(out);
+            }
+            Self::Mark { channel, offsets, mark } => {
+                start(9, &[channel.number]);
+                codec::put_range(out, offsets);
+                mark.encode(out);
+            }
+            Self::Finish { channel, offsets } => {
+                start(10, &[channel.number]);
+                codec::put_range(out, offsets);
+            }
+        }
+    }
+
+    pub fn decode(r: &mut Reader<'_>) -> Option<Self> {
+        let (tag, topic) = (r.get::<u8>()?, TopicId(r.get()?));
+        let channel = |r: &mut Reader<'_>| Some(ChannelId { topic, number: r.get()? });
+        Some(match tag {
+            1 => Self::CreateTopic {
+                topic,
+                lifetime: Lifetime::decode(r)?,
+                first_id: r.get()?,
+                name: decode_name(r)?,
+            },
+            2 => Self::DeleteTopic { topic },
+            3 => Self::PauseTopic { topic, paused: decode_flag(r)? },
+            4 => Self::EmptyTopic { topic },
+            5 => Self::CreateChannel {
+                channel: channel(r)?,
+                lifetime: Lifetime::decode(r)?,
+                name: decode_name(r)?,
+            },
+            6 => Self::DeleteChannel { channel: channel(r)? },
+            7 => Self::PauseChannel { channel: channel(r)?, paused: decode_flag(r)? },
+            8 => Self::Publish {
+                topic,
+                due: Due(r.get()?),
+                run: Run::decode(r, Bytes::copy_from_slice)?,
+            },
+            9 => Self::Mark { channel: channel(r)?, offsets: r.range()?, mark: Mark::decode(r)? },
+            10 => Self::Finish { channel: channel(r)?, offsets: r.range()? },
+            _ => return None,
+        })
+    }
+}
+
+impl Mark {
+    pub const FRESH: Self = Self { attempts: 0, due: Due::AT_ONCE };
+
+    pub fn encode(self, out: &mut Vec<u8>) {
+        codec::put(out, self.attempts.into());
+        codec::put(out, self.due.0);
+    }
+
+    pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        Some(Self { attempts: reader.get()?, due: Due(reader.get()?) })
+    }
+}
+
+impl Lifetime {
+    pub(crate) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        [Self::Durable, Self::Ephemeral, Self::Watcher].get(reader.get::<usize>()?).copied()
+    }
+}
+
+pub(crate) fn decode_name(reader: &mut Reader<'_>) -> Option<Arc<str>> {
+    str::from_utf8(reader.bytes()?).ok().map(Arc::from)
+}
+
+pub(crate) fn decode_flag(reader: &mut Reader<'_>) -> Option<bool> {
+    reader.get::<u8>()?.try_into().ok()
+}
+
+/// The records that share one place in the log. They are recovered together or not at all.
+#[derive(Debug)]
+pub struct Entry {
+    pub index: Index,
+    pub(crate) records: Vec<Record>,
+    pub(crate) size: u64,
+}
+
+impl Entry {
+    /// About as many bytes as it encodes to.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.reserve(self.size as usize);
+        self.records.iter().for_each(|record| record.encode(out));
+    }
+}

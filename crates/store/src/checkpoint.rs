@@ -1,0 +1,123 @@
+//! Checkpoints: the engine's whole state at one index, and the segments that it refers to.
+//!
+//! Invariant: a segment is durable before a checkpoint names it, and is removed only after a
+//! durable checkpoint has stopped naming it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::codec::{self, Reader};
+use crate::file::{Dir, Name};
+use crate::{Index, Result, SegmentId, SegmentWriter, Sizes};
+
+#[derive(Default)]
+pub(crate) struct Manifest {
+    pub index: Index,
+    last_segment: u64,
+    /// Each with its length.
+    pub segments: BTreeMap<SegmentId, u64>,
+}
+
+impl Manifest {
+    /// Decodes a checkpoint file, leaving the engine's state in `reader`.
+    pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        let (_term, index, last_segment): (u64, _, _) =
+            (reader.get()?, Index(reader.get()?), reader.get()?);
+        let segments = reader.list(|reader| Some((SegmentId(reader.get()?), reader.get()?)))?;
+        Some(Self { index, last_segment, segments })
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        let term = 0;
+        for field in [term, self.index.0, self.last_segment, self.segments.len() as u64] {
+            codec::put(out, field);
+        }
+        for (id, &len) in &self.segments {
+            codec::put(out, id.0);
+            codec::put(out, len);
+        }
+    }
+
+    /// Durably makes this, with the engine's `state`, the checkpoint.
+    pub fn write(&self, dir: &Dir, state: &[u8]) -> Result<()> {
+        let mut content = Vec::new();
+        self.encode(&mut content);
+        content.extend_from_slice(state);
+        dir.replace(Name::Checkpoint, &content)
+    }
+}
+
+/// Writes checkpoints, one at a time.
+pub struct Checkpoints {
+    pub(crate) dir: Dir,
+    pub(crate) sizes: Sizes,
+    pub(crate) manifest: Manifest,
+    pub(crate) has_reserve: bool,
+}
+
+impl Checkpoints {
+    pub fn index(&self) -> Index {
+        self.manifest.index
+    }
+
+    /// The segments in use, each with its length.
+    pub fn segments(&self) -> &BTreeMap<SegmentId, u64> {
+        &self.manifest.segments
+    }
+
+    pub fn free_space(&self) -> Result<u64> {
+        Ok(self.dir.space()?.free)
+    }
+
+    /// Writes a checkpoint at `index`. `build` fills the new segment, then returns the state and
+    /// every segment that it refers to. Returns those that are now unused, for [`Self::remove`].
+    pub fn write(
+        &mut self,
+        index: Index,
+        build: impl FnOnce(&mut SegmentWriter) -> Result<(Vec<u8>, BTreeSet<SegmentId>)>,
+    ) -> Result<Vec<SegmentId>> {
+        let id = SegmentId(self.manifest.last_segment + 1);
+        let mut writer = SegmentWriter::new(self.dir.clone(), id, self.sizes.segment_block());
+        let written = build(&mut writer).and_then(|(state, used)| {
+            let (mut segments, unused): (BTreeMap<_, _>, BTreeMap<_, _>) =
+                self.manifest.segments.iter().partition(|(id, _)| used.contains(id));
+            segments.extend(writer.finish()?.map(|len| (id, len)));
+            let manifest = Manifest { index, last_segment: id.0, segments };
+            manifest.write(&self.dir, &state)?;
+            self.manifest = manifest;
+            Ok(unused.into_keys().collect())
+        });
+        // After any other error the checkpoint may have been replaced, and may name the segment.
+        if written.as_ref().is_err_and(crate::Error::is_disk_full) {
+            self.dir.remove(Name::Segment(id.0))?;
+        }
+        written
+    }
+
+    pub fn remove(&self, segment: SegmentId) -> Result<()> {
+        self.dir.remove(Name::Segment(segment.0))
+    }
+
+    /// Holds disk for one checkpoint while there are segments, since giving their space back takes
+    /// a checkpoint. Without it, a disk that something else had filled could never drain.
+    pub fn keep_reserve(&mut self) -> Result<()> {
+        let size = self.sizes.reserve();
+        if !self.has_reserve
+            && !self.manifest.segments.is_empty()
+            && self.free_space()? >= size + self.sizes.headroom()
+        {
+            self.dir.create_blank(Name::Reserve, size)?;
+            self.has_reserve = true;
+        }
+        Ok(())
+    }
+
+    /// Gives the reserve up, and says whether there was one.
+    pub fn spend_reserve(&mut self) -> Result<bool> {
+        if self.has_reserve {
+            self.dir.remove(Name::Reserve)?;
+            // Some file systems hand freed blocks out only once the removal is durable.
+            self.dir.sync_names()?;
+        }
+        Ok(std::mem::take(&mut self.has_reserve))
+    }
+}

@@ -1,0 +1,99 @@
+//! Opening a data directory: first read and check everything, and only then change anything.
+
+use std::sync::Arc;
+
+use crate::checkpoint::Manifest;
+use crate::disk::Disk;
+use crate::file::{Dir, Name};
+use crate::journal::Scan;
+use crate::{
+    Checkpoints, Durability, Journal, JournalFiles, Result, SegmentId, SegmentReader, Sizes,
+};
+
+/// An open data directory, in parts that different threads can own.
+pub struct Store {
+    pub journal: Journal,
+    pub journal_files: Arc<JournalFiles>,
+    pub checkpoints: Checkpoints,
+    pub segments: Arc<SegmentReader>,
+    /// The journal that no checkpoint covers.
+    pub replayed_bytes: u64,
+}
+
+/// A data directory that has been read and not yet written to.
+pub struct Recovery {
+    dir: Dir,
+    sizes: Sizes,
+    names: Vec<Name>,
+    manifest: Manifest,
+    scan: Scan,
+    segments: Arc<SegmentReader>,
+}
+
+impl Recovery {
+    /// Has `restore` decode the checkpoint's state (empty on a new node), then hands `apply` each
+    /// journal entry after it. Both answer `None` to bytes that make no sense.
+    pub fn replay<S>(
+        disk: Arc<dyn Disk>,
+        sizes: Sizes,
+        restore: impl FnOnce(&[u8]) -> Option<S>,
+        mut apply: impl FnMut(&mut S, &[u8]) -> Option<()>,
+    ) -> Result<(Self, S)> {
+        let dir = Dir(disk);
+        let names = dir.list()?;
+        if names.iter().all(|&name| name == Name::New) {
+            Scan::create(&dir)?;
+        }
+        if names.iter().all(|&name| matches!(name, Name::New | Name::Layout)) {
+            // Fails if the layout tells of files that are gone.
+            Scan::new(dir.clone(), Manifest::default().index)?;
+            Manifest::default().write(&dir, &[])?;
+        }
+
+        let (manifest, mut state) = dir.read(Name::Checkpoint, |reader| {
+            Some((Manifest::decode(reader)?, restore(reader.0)?))
+        })?;
+        for (id, &len) in &manifest.segments {
+            let name = Name::Segment(id.0);
+            let found = dir.len(name)?;
+            if found < len {
+                return Err(dir.damaged(name, found, "the file is cut short"));
+            }
+        }
+        let mut scan = Scan::new(dir.clone(), manifest.index)?;
+        scan.replay(|entry| apply(&mut state, entry))?;
+        let segments = Arc::new(SegmentReader::new(dir.clone(), sizes.segment_cache()));
+        Ok((Self { dir, sizes, names, manifest, scan, segments }, state))
+    }
+
+    pub fn segments(&self) -> &SegmentReader {
+        &self.segments
+    }
+
+    /// Clears away what a crash left half done, and opens the directory for writing.
+    pub fn resume(self, durability: Durability) -> Result<Store> {
+        let Self { dir, sizes, names, manifest, scan, segments } = self;
+        // After a kill, the checkpoint just read may not be durable under its name yet.
+        dir.sync_names()?;
+        let has_reserve = dir.len(Name::Reserve).is_ok_and(|len| len == sizes.reserve());
+        for name in names {
+            let left_over = match name {
+                Name::New => true,
+                Name::Reserve => !has_reserve,
+                Name::Journal(number) => !scan.lists(number),
+                Name::Segment(number) => !manifest.segments.contains_key(&SegmentId(number)),
+                Name::Checkpoint | Name::Layout | Name::Cut(_) => false,
+            };
+            if left_over {
+                dir.remove(name)?;
+            }
+        }
+        let mut checkpoints = Checkpoints { dir, sizes, manifest, has_reserve };
+        if checkpoints.free_space()? < sizes.unsynced() {
+            checkpoints.spend_reserve()?;
+        }
+        let replayed_bytes = scan.replayed_bytes();
+        let (journal, journal_files) = scan.resume(sizes, durability)?;
+        Ok(Store { journal, journal_files, checkpoints, segments, replayed_bytes })
+    }
+}

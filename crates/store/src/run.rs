@@ -1,0 +1,166 @@
+//! Runs: consecutive messages that are stored, leased and moved as one.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::codec::{self, Reader};
+
+/// Messages published to one topic at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    /// Unix nanoseconds.
+    pub timestamp: u64,
+    count: u32,
+    /// Each body after its length, a big-endian `u32`.
+    bytes: Bytes,
+}
+
+impl Run {
+    pub fn count(&self) -> u64 {
+        self.count.into()
+    }
+
+    /// The bodies and their lengths together.
+    pub fn size(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.size() - 4 * self.count()
+    }
+
+    #[inline]
+    pub fn bodies(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.bytes[..];
+        std::iter::from_fn(move || next_body(&mut rest))
+    }
+
+    /// The messages that have these `offsets`, if the run begins at offset `first`, with the offset
+    /// of the first of them.
+    pub fn within(&self, first: u64, offsets: &Range<u64>) -> Option<(u64, Run)> {
+        let last = first + self.count();
+        let (start, end) = (offsets.start.max(first), offsets.end.min(last));
+        if start >= end {
+            return None;
+        }
+        let mut rest = &self.bytes[..];
+        let mut skip = |count| {
+            (0..count).for_each(|_| _ = next_body(&mut rest));
+            self.bytes.len() - rest.len()
+        };
+        let from = skip(start - first);
+        let to = if end == last { self.bytes.len() } else { skip(end - start) };
+        let (count, bytes) = ((end - start) as u32, self.bytes.slice(from..to));
+        Some((start, Run { timestamp: self.timestamp, count, bytes }))
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        codec::put(out, self.timestamp);
+        codec::put(out, self.count());
+        codec::put_bytes(out, &self.bytes);
+    }
+
+    /// `own` turns the encoded bodies into bytes that the run can keep.
+    pub fn decode(reader: &mut Reader<'_>, own: impl FnOnce(&[u8]) -> Bytes) -> Option<Self> {
+        Some(Self { timestamp: reader.get()?, count: reader.get()?, bytes: own(reader.bytes()?) })
+    }
+}
+
+#[inline]
+fn next_body<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (len, after) = rest.split_first_chunk()?;
+    *rest = after;
+    rest.split_off(..u32::from_be_bytes(*len) as usize)
+}
+
+/// Bodies on their way to a topic, gathered into runs short enough to search from the start.
+#[derive(Debug, Default)]
+pub struct Runs {
+    full: Vec<Run>,
+    open: Vec<u8>,
+    open_count: u32,
+    count: u64,
+    size: u64,
+}
+
+impl Runs {
+    const RUN_COUNT: u32 = 256;
+    const RUN_SIZE: usize = 64 << 10;
+
+    /// Makes room for about `size` more bytes of bodies and lengths.
+    pub fn reserve(&mut self, size: usize) {
+        self.open.reserve(size.min(Self::RUN_SIZE.saturating_sub(self.open.len())));
+    }
+
+    #[inline]
+    pub fn push(&mut self, body: &[u8]) {
+        let size = 4 + body.len();
+        if self.open_count == Self::RUN_COUNT || self.open.len() + size > Self::RUN_SIZE {
+            let closed = self.close();
+            self.full.extend(closed);
+        }
+        self.open.reserve(size);
+        self.open.extend_from_slice(&(body.len() as u32).to_be_bytes());
+        self.open.extend_from_slice(body);
+        self.open_count += 1;
+        self.count += 1;
+        self.size += size as u64;
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Takes every run, leaving `self` empty.
+    pub fn take(&mut self) -> impl Iterator<Item = Run> + use<> {
+        let last = self.close();
+        std::mem::take(self).full.into_iter().chain(last)
+    }
+
+    fn close(&mut self) -> Option<Run> {
+        let count = std::mem::take(&mut self.open_count);
+        // Boxed to drop spare capacity: a run is accounted at its size for as long as it is kept.
+        (count > 0).then(|| Run {
+            timestamp: 0,
+            count,
+            bytes: std::mem::take(&mut self.open).into_boxed_slice().into(),
+        })
+    }
+}
+
+impl<B: AsRef<[u8]>> FromIterator<B> for Runs {
+    fn from_iter<I: IntoIterator<Item = B>>(bodies: I) -> Self {
+        let mut runs = Self::default();
+        bodies.into_iter().for_each(|body| runs.push(body.as_ref()));
+        runs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_can_be_cut_at_any_message() {
+        let run = Runs::from_iter(["a", "", "ccc", "dd"]).take().next().unwrap();
+        let (first, part) = run.within(10, &(11..13)).unwrap();
+        assert_eq!((first, part.bodies().collect::<Vec<_>>()), (11, vec![&b""[..], b"ccc"]));
+        assert_eq!(run.within(10, &(0..99)), Some((10, run.clone())));
+        assert_eq!(run.within(10, &(14..99)), None);
+    }
+
+    #[test]
+    fn runs_are_bounded_by_count_and_size() {
+        let counts = |bodies: Vec<Vec<u8>>| -> Vec<_> {
+            Runs::from_iter(bodies).take().map(|run| run.count()).collect()
+        };
+        assert_eq!(counts(vec![vec![0]; 600]), [256, 256, 88]);
+        assert_eq!(counts(vec![vec![0; 30_000]; 3]), [2, 1]);
+        assert_eq!(counts(vec![vec![0; 100_000]; 2]), [1, 1]);
+    }
+}

@@ -1,0 +1,48 @@
+//! Segments: the messages that were still needed at a checkpoint. A segment is written once and
+//! holds one extent for each topic that had any, so a checkpoint costs one sync however many
+//! topics there are. An extent is checksummed blocks of runs, then an index of those blocks.
+
+mod reader;
+mod writer;
+
+use std::ops::Range;
+
+pub use reader::SegmentReader;
+pub use writer::SegmentWriter;
+
+use crate::codec::{self, Reader};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SegmentId(pub u64);
+
+/// Where some of a topic's messages are. This is all that a backlog keeps in memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub segment: SegmentId,
+    /// From its first message to its last. Those between that were not needed are left out.
+    pub offsets: Range<u64>,
+    pub count: u64,
+    /// The size of its blocks, which end where the index starts.
+    pub size: u64,
+    index: Range<u64>,
+}
+
+impl Extent {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        codec::put(out, self.segment.0);
+        codec::put_range(out, &self.offsets);
+        codec::put(out, self.count);
+        codec::put(out, self.size);
+        codec::put_range(out, &self.index);
+    }
+
+    pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            segment: SegmentId(reader.get()?),
+            offsets: reader.range()?,
+            count: reader.get().filter(|&count| count > 0)?,
+            size: reader.get()?,
+            index: reader.range()?,
+        })
+    }
+}

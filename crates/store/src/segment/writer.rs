@@ -1,0 +1,107 @@
+use std::ops::Range;
+
+use super::{Extent, SegmentId};
+use crate::disk::Access;
+use crate::file::{self, Dir, File, Name};
+use crate::{Result, Run, codec};
+
+/// Writes one segment, extent by extent. The file is made only if there is something to put in it.
+pub struct SegmentWriter {
+    dir: Dir,
+    id: SegmentId,
+    block_size: usize,
+    file: Option<File>,
+    /// Bytes not yet written, which go at `written`.
+    buffer: Vec<u8>,
+    written: u64,
+    /// Where the open block starts in `buffer`, and its first offset.
+    block: Option<(usize, u64)>,
+    /// The open extent's offsets, count, size and index.
+    offsets: Option<Range<u64>>,
+    count: u64,
+    size: u64,
+    index: Vec<u8>,
+}
+
+impl SegmentWriter {
+    const WRITE_SIZE: usize = 512 << 10;
+
+    pub(crate) fn new(dir: Dir, id: SegmentId, block_size: u64) -> Self {
+        Self {
+            dir,
+            id,
+            block_size: block_size as usize,
+            file: None,
+            buffer: file::header(Name::Segment(id.0), 0),
+            written: 0,
+            block: None,
+            offsets: None,
+            count: 0,
+            size: 0,
+            index: Vec::new(),
+        }
+    }
+
+    /// Adds a run that begins at `offset` to the open extent. Offsets must rise.
+    pub fn add(&mut self, offset: u64, run: &Run) -> Result<()> {
+        let (start, _) = *self.block.get_or_insert((self.buffer.len(), offset));
+        codec::put(&mut self.buffer, offset);
+        run.encode(&mut self.buffer);
+        self.offsets.get_or_insert(offset..offset).end = offset + run.count();
+        self.count += run.count();
+        if self.buffer.len() - start >= self.block_size {
+            self.end_block();
+            self.write_above(Self::WRITE_SIZE)?;
+        }
+        Ok(())
+    }
+
+    /// Closes the open extent, if anything was added to it.
+    pub fn end_extent(&mut self) -> Result<Option<Extent>> {
+        let Some(offsets) = self.offsets.take() else { return Ok(None) };
+        self.end_block();
+        let start = self.buffer.len();
+        self.buffer.append(&mut self.index);
+        let index = self.close(start);
+        let (count, size) = (std::mem::take(&mut self.count), std::mem::take(&mut self.size));
+        self.write_above(Self::WRITE_SIZE)?;
+        Ok(Some(Extent { segment: self.id, offsets, count, size, index }))
+    }
+
+    /// Makes the segment durable and returns its length, unless it is empty.
+    pub(crate) fn finish(mut self) -> Result<Option<u64>> {
+        self.write_above(if self.file.is_some() { 0 } else { file::HEADER_LEN as usize })?;
+        let Some(file) = &self.file else { return Ok(None) };
+        file.sync()?;
+        self.dir.sync_names()?;
+        Ok(Some(self.written))
+    }
+
+    fn end_block(&mut self) {
+        let Some((start, first_offset)) = self.block.take() else { return };
+        let place = self.close(start);
+        self.size += place.end - place.start;
+        codec::put(&mut self.index, first_offset);
+        codec::put_range(&mut self.index, &place);
+    }
+
+    /// Ends `buffer[start..]` with its checksum, and returns its place in the file.
+    fn close(&mut self, start: usize) -> Range<u64> {
+        let at = self.written + start as u64;
+        codec::put_checksum(&mut self.buffer, start, self.id.0, at);
+        at..self.written + self.buffer.len() as u64
+    }
+
+    fn write_above(&mut self, len: usize) -> Result<()> {
+        if self.buffer.len() > len {
+            let file = match &mut self.file {
+                Some(file) => file,
+                none => none.insert(self.dir.open(Name::Segment(self.id.0), Access::Create)?),
+            };
+            file.write_at(self.written, &self.buffer)?;
+            self.written += self.buffer.len() as u64;
+            self.buffer.clear();
+        }
+        Ok(())
+    }
+}
