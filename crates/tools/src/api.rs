@@ -13,6 +13,30 @@ const MAX_REPLY: usize = 256 << 20;
 
 pub struct Api(reqwest::Client);
 
+/// A topic's or a channel's.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Stats {
+    #[serde(alias = "topic_name", alias = "channel_name")]
+    pub name: String,
+    pub channels: Option<Vec<Stats>>,
+    pub paused: bool,
+    pub depth: i64,
+    pub backend_depth: i64,
+    pub in_flight_count: i64,
+    pub deferred_count: i64,
+    pub requeue_count: i64,
+    pub timeout_count: i64,
+    pub message_count: i64,
+    pub client_count: i64,
+}
+
+impl Stats {
+    pub fn channels(&self) -> &[Stats] {
+        self.channels.as_deref().unwrap_or_default()
+    }
+}
+
 /// An answer other than 200.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -46,6 +70,25 @@ impl Api {
         self.call(Method::POST, node, path, query).await.map(drop)
     }
 
+    /// The statistics of one topic, if the node has it, or of all.
+    pub async fn stats(&self, node: &Url, topic: Option<&str>) -> anyhow::Result<Vec<Stats>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[expect(dead_code, reason = "it tells a node's reply from any other JSON")]
+            health: String,
+            topics: Option<Vec<Stats>>,
+        }
+        let mut query =
+            vec![("format", "json"), ("include_clients", "false"), ("include_mem", "false")];
+        query.extend(topic.map(|topic| ("topic", topic)));
+        let reply: Reply =
+            serde_json::from_slice(&self.call(Method::GET, node, "stats", &query).await?)
+                .with_context(|| {
+                    format!("{} did not answer /stats as a node does", origin(node))
+                })?;
+        Ok(reply.topics.unwrap_or_default())
+    }
+
     async fn call(
         &self,
         method: Method,
@@ -64,8 +107,7 @@ impl Api {
         {
             answer = self.send(method.clone(), url.clone()).await;
         }
-        // The origin leaves out any password.
-        answer.with_context(|| format!("{method} {}/{path}", url.origin().ascii_serialization()))
+        answer.with_context(|| format!("{method} {}/{path}", origin(&url)))
     }
 
     async fn send(&self, method: Method, url: Url) -> anyhow::Result<Bytes> {
@@ -87,4 +129,9 @@ impl Api {
 /// What went wrong, without the layers above it or the URL, which may hold a secret.
 pub fn root_cause(error: reqwest::Error) -> anyhow::Error {
     anyhow!("{}", anyhow::Error::from(error.without_url()).root_cause())
+}
+
+/// A URL as logs show it: without any password, path or query.
+pub fn origin(url: &Url) -> String {
+    url.origin().ascii_serialization()
 }

@@ -6,12 +6,21 @@ use std::time::Duration;
 use reqwest::Url;
 use weirmq_client::{Compression, ConnectOptions, Secret, TlsOptions};
 use weirmq_wire::duration;
+use weirmq_wire::nsq::{NAME_RULE, is_valid_name};
 
 pub const LOCAL_TCP: &str = "127.0.0.1:4150";
+pub const USER_AGENT: &str = concat!("weir/", env!("CARGO_PKG_VERSION"));
+
+/// A topic's or a channel's.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    is_valid_name(text).then(|| text.into()).ok_or(NAME_RULE)
+}
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     let time = duration::parse(text)?;
-    if time.is_zero() { Err("it must be more than zero".into()) } else { Ok(time) }
+    // Anything much longer would overflow the clock.
+    let usable = !time.is_zero() && time <= Duration::from_hours(365 * 24);
+    if usable { Ok(time) } else { Err("it must be above zero and within a year".into()) }
 }
 
 /// `host:port`, or a URL.
@@ -36,7 +45,7 @@ pub struct TlsFiles {
     /// The key of that certificate (PEM)
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Accept any certificate from the broker, an impostor's included
+    /// Accept any certificate, an impostor's included
     #[arg(long)]
     tls_insecure_skip_verify: bool,
 }
@@ -85,7 +94,7 @@ impl Link {
     pub fn options(&self) -> ConnectOptions {
         let deflate = self.deflate.then_some(Compression::Deflate(self.deflate_level));
         ConnectOptions {
-            user_agent: concat!("weir/", env!("CARGO_PKG_VERSION")).into(),
+            user_agent: USER_AGENT.into(),
             tls: (self.tls || self.tls_files.any()).then(|| self.tls_files.options()),
             compression: if self.snappy { Some(Compression::Snappy) } else { deflate },
             auth_secret: self.auth_secret.clone(),

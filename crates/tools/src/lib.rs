@@ -1,6 +1,69 @@
 //! Weir's command-line clients. They use only the public protocols, so they work with nsqd too.
+//!
+//! Each tool has one definition. [`Tool`] offers it as a subcommand of `weir`, and [`PROGRAMS`]
+//! under its NSQ name, with NSQ's defaults.
 
 mod api;
+mod archive;
 pub mod bench;
+mod cluster;
 mod flags;
+mod forward;
+mod manage;
+mod pool;
 mod process;
+mod programs;
+mod publish;
+mod source;
+mod stat;
+mod tail;
+mod webhook;
+
+pub use programs::{PROGRAMS, Program};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Tool {
+    Pub(publish::Publish),
+    Tail(tail::Tail),
+    Stat(stat::Stat),
+    Create(manage::Create),
+    Delete(manage::Delete),
+    Archive(archive::Archive),
+    Forward(forward::Forward),
+    Webhook(webhook::Webhook),
+    Bench(bench::Bench),
+}
+
+/// How a tool's `tracing` events should be written to stderr.
+#[derive(Clone, Debug)]
+pub struct Logging {
+    pub level: tracing::Level,
+    /// Text to start each line with.
+    pub prefix: String,
+}
+
+impl Tool {
+    /// Set this up before [`Self::run`].
+    pub fn logging(&self) -> Logging {
+        match self {
+            Self::Archive(archive) => archive.logging(),
+            _ => Logging { level: tracing::Level::INFO, prefix: String::new() },
+        }
+    }
+
+    /// Meant for `block_on` on a current-thread runtime; the future is not `Send`. It takes over
+    /// SIGINT and SIGTERM.
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Pub(tool) => tool.run().await,
+            Self::Tail(tool) => tool.run().await,
+            Self::Stat(tool) => tool.run().await,
+            Self::Create(tool) => tool.run().await,
+            Self::Delete(tool) => tool.run().await,
+            Self::Archive(tool) => tool.run().await,
+            Self::Forward(tool) => tool.run().await,
+            Self::Webhook(tool) => tool.run().await,
+            Self::Bench(tool) => tool.run().await,
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `weir tail` and `nsq_tail`.
+
+use std::cell::Cell;
+use std::io::{self, Write};
+
+use weirmq_client::connection::connect;
+use weirmq_client::{Consumer, Discovery, Message};
+
+use crate::process::{stop_on_signal, written};
+use crate::source::{Reader, Source};
+
+/// Print a topic's messages, without taking them from anyone
+#[derive(Debug, clap::Args)]
+#[command(mut_arg("channel", |arg| arg.help("Consume this channel, in place of watching")))]
+pub struct Tail {
+    /// Stop after this many messages; 0 is no limit
+    #[arg(short = 'n', long, alias = "n", value_name = "N", default_value_t = 0)]
+    count: usize,
+    /// Start each line with "TOPIC | "
+    #[arg(long)]
+    print_topic: bool,
+    #[command(flatten)]
+    source: Source,
+    #[arg(skip)]
+    like_nsq: bool,
+}
+
+impl Tail {
+    /// `nsq_tail` reads through an ordinary ephemeral channel, and counts each topic apart.
+    pub(crate) fn like_nsq(self) -> Self {
+        Self { like_nsq: true, ..self }
+    }
+
+    pub async fn run(self) -> anyhow::Result<()> {
+        let channel = match self.like_nsq {
+            true => format!("tail{:06}#ephemeral", fastrand::u32(..1_000_000)),
+            false => format!("watch-{:016x}#ephemeral", fastrand::u64(..)),
+        };
+        let mut reader = self.source.reader(&channel, &stop_on_signal()?)?;
+        if !self.like_nsq && self.source.channel.is_none() {
+            require_watchers(&reader).await?;
+        }
+        let limit = if self.count == 0 { usize::MAX } else { self.count };
+        reader.options.max_in_flight = reader.options.max_in_flight.min(limit);
+        let shared = Cell::new(limit);
+        let print = async |consumer: &Consumer, batch: &mut Vec<Message>| {
+            let own = Cell::new(limit);
+            self.print(consumer, batch, if self.like_nsq { &own } else { &shared }).await
+        };
+        reader.read_all(&self.source.topics(), print).await
+    }
+
+    async fn print(
+        &self,
+        consumer: &Consumer,
+        batch: &mut Vec<Message>,
+        wanted: &Cell<usize>,
+    ) -> anyhow::Result<()> {
+        let prefix = if self.print_topic { format!("{} | ", consumer.topic()) } else { "".into() };
+        let mut text = Vec::new();
+        while wanted.get() > 0 && consumer.recv_many(batch, usize::MAX).await > 0 {
+            let count = batch.len().min(wanted.get());
+            wanted.set(wanted.get() - count);
+            if wanted.get() == 0 {
+                consumer.stop();
+            }
+            text.clear();
+            for message in &batch[..count] {
+                text.extend_from_slice(prefix.as_bytes());
+                text.extend_from_slice(message.body());
+                text.push(b'\n');
+            }
+            // On another thread, so that a slow reader does not stop the heartbeats.
+            let write = move || (io::stdout().write_all(&text), text);
+            let outcome;
+            (outcome, text) = tokio::task::spawn_blocking(write).await?;
+            if written(outcome)?.is_break() {
+                break;
+            }
+            batch.drain(..count).for_each(Message::finish);
+        }
+        Ok(())
+    }
+}
+
+async fn require_watchers(reader: &Reader) -> anyhow::Result<()> {
+    let Discovery::Nsqd(addresses) = &reader.nodes else {
+        anyhow::bail!("watching needs a node's address; give --channel to use a lookupd");
+    };
+    for address in addresses {
+        let reply = serde_json::to_value(connect(address, &reader.options.connect).await?.reply)?;
+        anyhow::ensure!(reply["watchers"] == true, "{address} cannot be watched; give --channel");
+    }
+    Ok(())
+}
