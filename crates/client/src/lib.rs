@@ -1,4 +1,4 @@
-//! Producer, consumer and worker library for Weir and NSQ.
+#![doc = include_str!("../README.md")]
 
 pub mod connection;
 mod consumer;
@@ -9,6 +9,7 @@ mod link;
 mod producer;
 mod retry;
 mod tls;
+pub mod worker;
 
 pub use bytes::Bytes;
 pub use connection::{ConnectOptions, Secret};
@@ -18,3 +19,4 @@ pub use error::{Error, Result};
 pub use producer::{Producer, ProducerOptions, Receipt};
 pub use tls::{TlsOptions, TlsVersion};
 pub use weirmq_wire::nsq::Compression;
+pub use worker::{Context, Envelope, Failure, Worker, WorkerOptions};

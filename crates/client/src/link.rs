@@ -4,10 +4,10 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::io::poll_read_buf;
 use weirmq_wire::Stream;
@@ -29,11 +29,22 @@ pub(crate) enum Incoming {
     Message(Delivery),
 }
 
+#[derive(Clone)]
 pub(crate) struct Delivery {
     pub id: [u8; ID_LEN],
     pub timestamp: u64,
     pub attempts: u16,
     pub body: Bytes,
+}
+
+impl Delivery {
+    pub fn id(&self) -> &str {
+        str::from_utf8(&self.id).unwrap_or("(not text)")
+    }
+
+    pub fn timestamp(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.timestamp)
+    }
 }
 
 pub(crate) struct Link {
@@ -151,7 +162,6 @@ impl Link {
     }
 
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        use tokio::io::AsyncWrite;
         while !self.output.is_empty() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),

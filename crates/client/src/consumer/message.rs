@@ -30,7 +30,7 @@ impl Message {
 
     /// Unique within one topic on one node.
     pub fn id(&self) -> &str {
-        str::from_utf8(&self.delivery.id).unwrap_or("(not text)")
+        self.delivery.id()
     }
 
     /// 1 on the first delivery.
@@ -40,7 +40,7 @@ impl Message {
 
     /// When the node received it.
     pub fn timestamp(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.delivery.timestamp)
+        self.delivery.timestamp()
     }
 
     /// The address of the node that sent it.
@@ -76,7 +76,16 @@ impl Message {
         self.session.touch(&self.delivery.id);
     }
 
-    pub(super) fn settle(&mut self, requeue: Option<Duration>) {
+    pub(crate) fn delivery(&self) -> &Delivery {
+        &self.delivery
+    }
+
+    /// Acknowledges it without counting as a success or a failure.
+    pub(crate) fn dismiss(mut self) {
+        self.settle(None);
+    }
+
+    fn settle(&mut self, requeue: Option<Duration>) {
         if let Some(slot) = self.slot.take() {
             self.session.settle(slot, requeue);
         }

@@ -174,6 +174,11 @@ impl Consumer {
         self.0.give_back();
         self.0.0.done.cancelled().await;
     }
+
+    /// Resolves once a stop has been asked for.
+    pub async fn stopped(&self) {
+        self.0.0.control.stop.cancelled().await;
+    }
 }
 
 impl Handle {

@@ -182,10 +182,10 @@ impl Subscription {
     ) {
         session.hold(deliveries, messages);
         if let Some(limit) = self.shared.control.options.discard_after_attempts {
-            for mut message in messages.extract_if(.., |message| message.attempts() > limit) {
+            for message in messages.extract_if(.., |message| message.attempts() > limit) {
                 let (id, topic) = (message.id(), &self.shared.topic);
                 tracing::warn!("dropping message {id:?} of {topic} after {limit} attempts");
-                message.settle(None);
+                message.dismiss();
             }
         }
         self.shared.inbox.put(messages);

@@ -4,6 +4,7 @@ mod driver;
 mod queue;
 mod receipt;
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -180,6 +181,12 @@ impl Producer {
             };
             room.await;
         }
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("options", &self.0.0.options).finish_non_exhaustive()
     }
 }
 
