@@ -52,6 +52,7 @@ struct Host {
     name: String,
     /// Until when it rests, and for how long it was told to.
     rest: Option<(Instant, Duration)>,
+    failed: Option<Instant>,
     /// A moving average of the time that a send takes.
     latency: Duration,
     sent: usize,
@@ -111,10 +112,13 @@ impl Pool {
         }
     }
 
-    pub fn failed(&self, index: usize, cause: impl Display, now: Instant) {
+    pub fn failed(&self, index: usize, cause: impl Display, began: Instant, now: Instant) {
         let host = &mut self.state.lock().hosts[index];
-        let length = host.rest.map_or(FIRST_REST, |(_, length)| MAX_REST.min(length * 2));
-        host.rest = Some((now + length, length));
+        // Sends that were under way together count as one failure.
+        if host.failed.is_none_or(|at| at <= began) {
+            let length = host.rest.map_or(FIRST_REST, |(_, length)| MAX_REST.min(length * 2));
+            (host.rest, host.failed) = (Some((now + length, length)), Some(now));
+        }
         if !host.known_down && host.warned.is_none_or(|at| now - at >= WARNING_GAP) {
             tracing::warn!("{}: {cause:#}; its messages will be tried again", host.name);
             (host.known_down, host.warned) = (true, Some(now));
@@ -139,7 +143,7 @@ mod tests {
     #[test]
     fn a_failed_destination_rests_and_gets_one_trial() {
         let (pool, now) = (pool(Mode::Hostpool), Instant::now());
-        pool.failed(1, "down", now);
+        (0..100).for_each(|_| pool.failed(1, "down", now - FIRST_REST, now));
         assert_eq!(firsts(&pool, now, 30), [15, 0, 15]);
         let later = now + FIRST_REST;
         assert_eq!(firsts(&pool, later, 30)[1], 1);
@@ -151,7 +155,7 @@ mod tests {
     fn nothing_rests_in_round_robin_or_when_all_fail() {
         for (mode, failing) in [(Mode::RoundRobin, 0..1), (Mode::Hostpool, 0..3)] {
             let (pool, now) = (pool(mode), Instant::now());
-            failing.for_each(|index| pool.failed(index, "down", now));
+            failing.for_each(|index| pool.failed(index, "down", now, now));
             assert_eq!(firsts(&pool, now, 30), [10, 10, 10]);
         }
     }

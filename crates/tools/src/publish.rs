@@ -25,8 +25,13 @@ const SLACK: Duration = Duration::from_millis(10);
 /// Publish the given messages, or each line of stdin
 #[derive(Debug, clap::Args)]
 pub struct Publish {
-    /// The topic, then any messages
-    #[arg(value_name = "TOPIC [MESSAGE]", required_unless_present = "topic")]
+    /// The topic to publish to
+    #[arg(value_name = "TOPIC", value_parser = flags::name)]
+    #[arg(required_unless_present = "topic", conflicts_with = "topic")]
+    topic_word: Option<String>,
+    /// The messages; without any, they are read from stdin
+    #[arg(value_name = "MESSAGE", allow_negative_numbers = true)]
+    #[arg(conflicts_with_all = ["delimiter", "null", "whole"])]
     words: Vec<OsString>,
     /// The topic, as a flag
     #[arg(long, value_parser = flags::name)]
@@ -35,7 +40,7 @@ pub struct Publish {
     #[arg(long, value_name = "BYTE", value_parser = OsStringValueParser::new().try_map(one_byte))]
     delimiter: Option<u8>,
     /// End each message on stdin with a zero byte
-    #[arg(short = '0', long, conflicts_with = "delimiter")]
+    #[arg(long, conflicts_with = "delimiter")]
     null: bool,
     /// Publish all of stdin as one message
     #[arg(long, conflicts_with_all = ["delimiter", "null"])]
@@ -71,14 +76,7 @@ fn one_byte(text: OsString) -> Result<u8, &'static str> {
 
 impl Publish {
     pub async fn run(mut self) -> anyhow::Result<()> {
-        let topic = match self.topic.take() {
-            Some(topic) => topic,
-            None => {
-                let word = self.words.remove(0);
-                flags::name(&word.to_string_lossy())
-                    .map_err(|rule| anyhow!("{word:?} is not a topic name: {rule}"))?
-            }
-        };
+        let topic = self.topic.or(self.topic_word).context("name a topic")?;
         let mut options = ProducerOptions {
             connect: self.link.options(),
             publish_timeout: Some(self.timeout),
@@ -103,8 +101,6 @@ impl Publish {
             let delimiter = if self.null { 0 } else { self.delimiter.unwrap_or(b'\n') };
             return sender.send_stdin((!self.whole).then_some(delimiter)).await;
         }
-        let for_stdin = self.null || self.whole || self.delimiter.is_some();
-        anyhow::ensure!(!for_stdin, "--delimiter, --null and --whole are for messages on stdin");
         anyhow::ensure!(!self.words.iter().any(|w| w.is_empty()), "a message cannot be empty");
         sender.send(self.words.iter().map(|word| word.as_encoded_bytes())).await
     }
@@ -133,7 +129,7 @@ impl Sender {
         loop {
             tokio::select! {
                 biased;
-                // What has been read is still sent.
+                // What has been read is still sent, unless a rate would make that slow.
                 () = self.stop.cancelled(), if !reads.is_closed() => reads.close(),
                 count = reads.recv_many(&mut round, READ_AHEAD) => if count == 0 {
                     return Ok(());
@@ -154,9 +150,10 @@ impl Sender {
                 let now = Instant::now();
                 if now < due {
                     self.confirm().await?;
-                    if self.stop.run_until_cancelled(sleep_until(due)).await.is_none() {
-                        return Ok(());
-                    }
+                    self.stop.run_until_cancelled(sleep_until(due)).await;
+                }
+                if self.stop.is_cancelled() {
+                    break;
                 }
                 let behind = now.saturating_duration_since(due).saturating_sub(SLACK);
                 self.pace = Some((due + behind + gap, gap));

@@ -22,10 +22,10 @@ ingress  egress |   total     mem    disk inflt   def |     req     t-o         
 #[derive(Debug, clap::Args)]
 pub struct Stat {
     /// List only this topic
-    #[arg(id = "topic_word", value_name = "TOPIC", value_parser = flags::name)]
+    #[arg(value_name = "TOPIC", value_parser = flags::name)]
     topic_word: Option<String>,
     /// Follow this channel
-    #[arg(id = "channel_word", value_name = "CHANNEL", value_parser = flags::name)]
+    #[arg(value_name = "CHANNEL", value_parser = flags::name)]
     channel_word: Option<String>,
     /// The topic, as a flag
     #[arg(long, value_parser = flags::name, conflicts_with = "topic_word")]

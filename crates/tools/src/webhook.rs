@@ -192,7 +192,7 @@ impl Sender {
                     self.pool.succeeded(index, 1, began, now);
                     needed -= 1;
                 }
-                Err(error) => self.pool.failed(index, error, now),
+                Err(error) => self.pool.failed(index, error, began, now),
             }
             if needed == 0 {
                 return true;

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
@@ -22,7 +23,7 @@ pub struct Layout {
     #[arg(long, value_name = "DIR", default_value = ".")]
     output_dir: PathBuf,
     /// Where a file stays until it is closed [default: the output directory]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = OsStringValueParser::new().map(PathBuf::from))]
     work_dir: Option<PathBuf>,
     /// A file's name; may use <TOPIC>, <HOST>, <PID>, <DATETIME> and <REV>
     #[arg(long, value_name = "FORMAT", default_value = "<TOPIC>.<HOST><REV>.<DATETIME>.log")]

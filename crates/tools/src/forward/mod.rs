@@ -18,7 +18,7 @@ use crate::process::stop_on_signal;
 use crate::source::Source;
 
 /// How long a destination gets before another is tried, or before a stopping tool gives up on it.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Copy a topic's messages to another topic or broker
 #[derive(Debug, clap::Args)]
@@ -155,7 +155,7 @@ impl Destinations {
             }
             match failure {
                 None => self.pool.succeeded(index, parcels.len(), began, Instant::now()),
-                Some(error) => self.pool.failed(index, error, Instant::now()),
+                Some(error) => self.pool.failed(index, error, began, Instant::now()),
             }
             parcels.extract_if(.., |p| p.copies == needed).for_each(|p| p.message.finish());
             if parcels.is_empty() {
