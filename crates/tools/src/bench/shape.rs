@@ -130,7 +130,7 @@ impl Shape {
             Self::Lone => given.ahead.or(Some(batch)),
             _ => {
                 // Never so tight that a consumer's share cannot fill a broker's output buffer.
-                let by_bytes = (MAX_BYTES_AHEAD / topics).max(256 << 10) / size;
+                let by_bytes = (MAX_BYTES_AHEAD / topics).max(1 << 20) / size;
                 given.ahead.or(Some(by_bytes.min(MAX_AHEAD).max(2 * batch)))
             }
         };
