@@ -1,1 +1,40 @@
-fn main() {}
+//! The `weir` binary. Called through a link with one of NSQ's program names, it is that program.
+
+mod cli;
+mod links;
+mod logging;
+mod serve;
+
+use std::process::ExitCode;
+
+use cli::Task;
+use weirmq_tools::Tool;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let (program, task) = cli::parse(std::env::args_os().collect());
+    let outcome = task.and_then(|task| match task {
+        Task::Serve(serve) => serve.run(),
+        Task::Links(links) => links.run(),
+        Task::Tool(tool) => run_tool(*tool),
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            logging::fatal(program, &error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run_tool(tool: Tool) -> anyhow::Result<()> {
+    let logging = tool.logging();
+    logging::start(logging.level.into(), &logging.prefix);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(tool.run());
+    // A read of stdin cannot be cancelled, and must not be waited for.
+    runtime.shutdown_background();
+    outcome
+}

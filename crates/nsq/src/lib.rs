@@ -1,1 +1,21 @@
-//! NSQ's protocols, served from Weir's engine.
+//! NSQ's protocols, translated to engine calls.
+
+mod auth;
+mod clients;
+mod http;
+mod members;
+mod node;
+mod options;
+mod stats;
+mod tcp;
+
+pub use node::{Config, Server, StartError};
+pub use options::{LogLevel, Options};
+
+/// The release of NSQ that Weir stands in for. Clients and nsqadmin compare it.
+pub const NSQ_VERSION: &str = "1.3.0";
+
+/// What one of NSQ's programs prints for `--version`.
+pub fn version_line(program: &str) -> String {
+    format!("{program} v{NSQ_VERSION} (built w/weir {})", env!("CARGO_PKG_VERSION"))
+}

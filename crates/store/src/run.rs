@@ -26,10 +26,6 @@ impl Run {
         self.bytes.len() as u64
     }
 
-    pub fn body_bytes(&self) -> u64 {
-        self.size() - 4 * self.count()
-    }
-
     #[inline]
     pub fn bodies(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.bytes[..];
@@ -88,19 +84,23 @@ impl Runs {
     const RUN_COUNT: u32 = 256;
     const RUN_SIZE: usize = 64 << 10;
 
-    /// Makes room for about `size` more bytes of bodies and lengths.
-    pub fn reserve(&mut self, size: usize) {
-        self.open.reserve(size.min(Self::RUN_SIZE.saturating_sub(self.open.len())));
+    pub fn push(&mut self, body: &[u8]) {
+        self.push_expecting(body, 0);
     }
 
+    /// `expected` is about how many bytes of bodies and lengths are to come, these included.
     #[inline]
-    pub fn push(&mut self, body: &[u8]) {
+    pub fn push_expecting(&mut self, body: &[u8], expected: usize) {
         let size = 4 + body.len();
         if self.open_count == Self::RUN_COUNT || self.open.len() + size > Self::RUN_SIZE {
             let closed = self.close();
             self.full.extend(closed);
         }
-        self.open.reserve(size);
+        if self.open.capacity() - self.open.len() < size {
+            let count = (Self::RUN_COUNT - self.open_count) as usize;
+            let fitting = count.min(Self::RUN_SIZE.saturating_sub(self.open.len()) / size) * size;
+            self.open.reserve(expected.min(fitting).max(size));
+        }
         self.open.extend_from_slice(&(body.len() as u32).to_be_bytes());
         self.open.extend_from_slice(body);
         self.open_count += 1;
@@ -114,6 +114,10 @@ impl Runs {
 
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.size - 4 * self.count
     }
 
     /// Takes every run, leaving `self` empty.

@@ -19,6 +19,7 @@ mod stat;
 mod tail;
 mod webhook;
 
+pub use process::stop_on_signal;
 pub use programs::{PROGRAMS, Program};
 
 #[derive(Debug, clap::Subcommand)]

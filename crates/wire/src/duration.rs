@@ -12,6 +12,13 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         .map_err(|_| format!("{text:?} is not a duration such as 250ms, 30s or 1h30m"))
 }
 
+/// For an interval or a timeout. Anything much longer than a century would overflow the clock.
+pub fn parse_positive(text: &str) -> Result<Duration, String> {
+    let time = parse(text)?;
+    let usable = !time.is_zero() && time <= Duration::from_hours(100 * 365 * 24);
+    if usable { Ok(time) } else { Err("it must be above zero and within 100 years".into()) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -70,9 +70,8 @@ impl Engine {
             u64::MAX
         };
         let (mut end, due) = (state.messages.end(), Due::after(now, delay));
-        let (count, mut bytes) = (runs.count(), 0);
+        let (count, bytes) = (runs.count(), runs.body_bytes());
         for mut run in runs.take() {
-            bytes += run.body_bytes();
             run.timestamp = now.unix_nanos();
             if run.count() > room {
                 let Some((_, fitting)) = run.within(0, &(0..room)) else { continue };

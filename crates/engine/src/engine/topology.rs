@@ -22,6 +22,10 @@ impl Engine {
         Some(ChannelId { topic, number })
     }
 
+    pub fn has_channel(&self, channel: ChannelId) -> bool {
+        self.queues.contains_key(&channel)
+    }
+
     /// Every topic's name with its channels' names, in order.
     pub fn names(&self) -> Vec<(Arc<str>, Vec<Arc<str>>)> {
         let topics = self.state.names.values().map(|id| &self.state.topics[id]);

@@ -42,7 +42,7 @@ pub struct Compressed<S> {
 
 enum Codec {
     Snappy(Box<Snappy>),
-    Deflate { encoder: DeflateEncoder<Vec<u8>>, decoder: Decompress, unflushed: bool },
+    Deflate { encoder: Box<DeflateEncoder<Vec<u8>>>, decoder: Decompress, unflushed: bool },
 }
 
 struct Snappy {
@@ -62,7 +62,8 @@ impl<S: Stream> Compressed<S> {
                 plain: BytesMut::new(),
             })),
             Compression::Deflate(level) => Codec::Deflate {
-                encoder: DeflateEncoder::new(Vec::new(), flate2::Compression::new(level.min(9))),
+                encoder: DeflateEncoder::new(Vec::new(), flate2::Compression::new(level.min(9)))
+                    .into(),
                 decoder: Decompress::new(false),
                 unflushed: false,
             },

@@ -49,6 +49,8 @@ pub struct IdentifyReply {
     pub auth_required: bool,
     pub output_buffer_size: i64,
     pub output_buffer_timeout: i64,
+    /// Weir's own: the server knows [watcher](super::is_watcher) channels.
+    pub watchers: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -35,6 +35,12 @@ pub fn is_ephemeral(name: &str) -> bool {
     name.ends_with(EPHEMERAL)
 }
 
+/// Whether the name asks Weir for a channel that is shown a topic's waiting backlog but leaves it
+/// for the first real channel.
+pub fn is_watcher(channel: &str) -> bool {
+    channel.starts_with("watch-") && is_ephemeral(channel)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,0 +1,190 @@
+//! Listening on a TCP port or a unix socket.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use weirmq_wire::Stream;
+
+/// How long connections get to finish once the server is stopping.
+const GRACE: Duration = Duration::from_secs(3);
+const LINGER: Duration = Duration::from_secs(2);
+
+/// One for each connection, to any listener. Some descriptors are left over for the store, which
+/// must never fail for want of one.
+static SLOTS: LazyLock<Semaphore> = LazyLock::new(|| {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If the limit cannot be raised, it is still read below.
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 24) as usize;
+    Semaphore::new(limit - (limit / 2).min(256))
+});
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}; choose another address with --{flag}")]
+pub struct ListenError {
+    address: String,
+    flag: &'static str,
+    cause: io::Error,
+}
+
+pub enum Listener {
+    Tcp(TcpListener, SocketAddr),
+    Unix(UnixListener, PathBuf),
+}
+
+pub struct Connection {
+    pub stream: Box<dyn Stream>,
+    pub peer: Peer,
+}
+
+/// Where a connection comes from; `None` for a unix socket.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer(pub Option<SocketAddr>);
+
+impl Listener {
+    /// Listens on `host:port`, on every interface for `:port`, or else on a unix socket at that
+    /// path. `flag` is how the user can choose another address.
+    pub fn bind(address: &str, flag: &'static str) -> Result<Self, ListenError> {
+        let listener = match address.rsplit_once(':').filter(|_| !address.contains('/')) {
+            Some(("", port)) => Self::bind_tcp(&format!("0.0.0.0:{port}")),
+            Some(_) => Self::bind_tcp(address),
+            None => Self::bind_unix(Path::new(address)),
+        };
+        listener.map_err(|cause| ListenError { address: address.into(), flag, cause })
+    }
+
+    fn bind_tcp(address: &str) -> io::Result<Self> {
+        let address = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+        let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let address = socket.local_addr()?;
+        Ok(Self::Tcp(socket.listen(4096)?, address))
+    }
+
+    fn bind_unix(path: &Path) -> io::Result<Self> {
+        // A killed server leaves its socket behind.
+        if fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket())
+            && std::os::unix::net::UnixStream::connect(path)
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        {
+            fs::remove_file(path)?;
+        }
+        Ok(Self::Unix(UnixListener::bind(path)?, path.into()))
+    }
+
+    /// `None` for a unix socket.
+    pub fn address(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(_, address) => Some(*address),
+            Self::Unix(..) => None,
+        }
+    }
+
+    /// Runs `serve` on a task of its own for each connection. After `stop`, it accepts no more
+    /// and gives those tasks a short while to end.
+    pub async fn run<F>(self, stop: &CancellationToken, serve: impl Fn(Connection) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let tasks = TaskTracker::new();
+        while let Some((connection, slot)) = stop.run_until_cancelled(self.accept()).await {
+            let serving = Box::pin(serve(connection));
+            tasks.spawn(async move {
+                serving.await;
+                drop(slot);
+            });
+        }
+        drop(self);
+        tasks.close();
+        _ = tokio::time::timeout(GRACE, tasks.wait()).await;
+    }
+
+    async fn accept(&self) -> (Connection, SemaphorePermit<'static>) {
+        let mut reported = false;
+        loop {
+            let why = match (self.accept_one().await, SLOTS.try_acquire()) {
+                (Ok(connection), Ok(slot)) => return (connection, slot),
+                (Ok(_), Err(_)) => {
+                    "the limit on open files is near; raise it with ulimit -n".into()
+                }
+                (Err(error), _) => {
+                    // The cause may last, and would otherwise be met in a busy loop.
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    error.to_string()
+                }
+            };
+            if !std::mem::replace(&mut reported, true) {
+                tracing::warn!("refusing connections on {self}: {why}");
+            }
+        }
+    }
+
+    async fn accept_one(&self) -> io::Result<Connection> {
+        Ok(match self {
+            Self::Tcp(listener, _) => {
+                let (stream, from) = listener.accept().await?;
+                stream.set_nodelay(true)?;
+                let from = SocketAddr::new(from.ip().to_canonical(), from.port());
+                Connection { stream: Box::new(stream), peer: Peer(Some(from)) }
+            }
+            Self::Unix(listener, _) => {
+                Connection { stream: Box::new(listener.accept().await?.0), peer: Peer(None) }
+            }
+        })
+    }
+}
+
+/// Closes a connection. Closing with input unread would reset it, and the client could lose the
+/// error that it was just sent. So for a while, input is discarded until the client closes too.
+pub async fn linger(mut stream: Box<dyn Stream>) {
+    let closing = async {
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    _ = tokio::time::timeout(LINGER, closing).await;
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Self::Unix(_, path) = self {
+            _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(_, address) => address.fmt(f),
+            Self::Unix(_, path) => path.display().fmt(f),
+        }
+    }
+}
+
+impl Peer {
+    /// The IP address alone; empty for a unix socket.
+    pub fn ip(self) -> String {
+        self.0.map(|address| address.ip().to_string()).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(address) => address.fmt(f),
+            None => f.write_str("@"),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! AUTH: asking an auth server what a secret allows.
+
+use std::time::{Duration, Instant};
+
+use regex::Regex;
+use reqwest::{StatusCode, Url};
+use serde::{Deserialize, Deserializer};
+use weirmq_wire::nsq::AuthReply;
+
+use crate::Options;
+
+const MAX_ANSWER: usize = 16 << 20;
+
+pub(crate) struct AuthServers {
+    urls: Vec<Url>,
+    http: reqwest::Client,
+}
+
+/// What the auth server is told of a client.
+pub(crate) struct Applicant {
+    pub secret: Vec<u8>,
+    pub remote_ip: String,
+    pub tls: bool,
+    pub common_name: String,
+}
+
+/// What a secret allows, until it has to be asked again.
+pub(crate) struct Grants {
+    pub reply: AuthReply,
+    grants: Vec<Grant>,
+    fetched: Instant,
+    ttl: Duration,
+}
+
+struct Grant {
+    topic: Regex,
+    channels: Vec<Regex>,
+    permissions: Vec<Permission>,
+}
+
+#[derive(Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+enum Permission {
+    Publish,
+    Subscribe,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    ttl: u64,
+    #[serde(default, deserialize_with = "nullable")]
+    identity: String,
+    #[serde(default, deserialize_with = "nullable")]
+    identity_url: String,
+    #[serde(default, deserialize_with = "nullable")]
+    authorizations: Vec<Authorization>,
+}
+
+#[derive(Deserialize)]
+struct Authorization {
+    #[serde(default, deserialize_with = "nullable")]
+    topic: String,
+    #[serde(default, deserialize_with = "nullable")]
+    channels: Vec<String>,
+    #[serde(default, deserialize_with = "nullable")]
+    permissions: Vec<Permission>,
+}
+
+/// Go writes an empty list as `null`.
+fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(d: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(d)?.unwrap_or_default())
+}
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+impl AuthServers {
+    /// `None` if none is configured.
+    pub fn new(options: &Options) -> Result<Option<Self>, String> {
+        if options.auth_http_addresses.is_empty() {
+            return Ok(None);
+        }
+        let url = |address: &String| {
+            let whole = address.contains("://");
+            Url::parse(&if whole { address.clone() } else { format!("http://{address}/auth") })
+                .map_err(|error| {
+                    format!("an --auth-http-address is not HOST:PORT or a URL: {error}")
+                })
+        };
+        let urls = options.auth_http_addresses.iter().map(url).collect::<Result<_, _>>()?;
+        Ok(Some(Self { urls, http: http_client(options)? }))
+    }
+
+    /// Asks each server, from a random one on, until one gives a usable answer.
+    pub async fn ask(&self, applicant: &Applicant) -> Option<Grants> {
+        let first = fastrand::usize(..self.urls.len());
+        for url in self.urls.iter().cycle().skip(first).take(self.urls.len()) {
+            match self.ask_one(url.clone(), applicant).await {
+                Ok(grants) => return Some(grants),
+                Err(why) => {
+                    let (server, client) =
+                        (url.origin().ascii_serialization(), &applicant.remote_ip);
+                    tracing::warn!(
+                        "auth server {server} granted {client} nothing: {:?}",
+                        why.to_string()
+                    );
+                }
+            }
+        }
+        None
+    }
+
+    async fn ask_one(&self, mut url: Url, applicant: &Applicant) -> Result<Grants, Failure> {
+        let secret: String = form_urlencoded::byte_serialize(&applicant.secret).collect();
+        url.query_pairs_mut()
+            .append_pair("common_name", &applicant.common_name)
+            .append_pair("remote_ip", &applicant.remote_ip)
+            .append_pair("tls", &applicant.tls.to_string());
+        url.set_query(Some(&format!("{}&secret={secret}", url.query().unwrap_or_default())));
+
+        let (mut status, mut body) = self.get(url.clone()).await?;
+        if status == StatusCode::FORBIDDEN
+            && url.scheme() == "http"
+            && let Ok(refusal) = serde_json::from_slice::<serde_json::Value>(&body)
+            && let Some(port) = refusal["https_port"].as_u64().and_then(|port| port.try_into().ok())
+            && url.set_scheme("https").and(url.set_port(Some(port))).is_ok()
+        {
+            (status, body) = self.get(url).await?;
+        }
+        if status != StatusCode::OK {
+            return Err(format!("it answered {status}").into());
+        }
+        Grants::new(serde_json::from_slice(&body)?)
+    }
+
+    async fn get(&self, url: Url) -> Result<(StatusCode, Vec<u8>), Failure> {
+        // The URL holds the secret, so it must stay out of errors.
+        let cause = |error: reqwest::Error| {
+            let error = error.without_url();
+            let causes =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+            causes.last().map(ToString::to_string).unwrap_or_default()
+        };
+        let request = self.http.get(url).header("Accept", "application/vnd.nsq; version=1.0");
+        let (mut response, mut body) = (request.send().await.map_err(cause)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(cause)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_ANSWER {
+                return Err("its answer is over 16 MiB".into());
+            }
+        }
+        Ok((response.status(), body))
+    }
+}
+
+/// For the requests that a node makes itself.
+pub(crate) fn http_client(options: &Options) -> Result<reqwest::Client, String> {
+    // Fails only if it is installed already.
+    _ = weirmq_access::crypto_provider().install_default();
+    reqwest::Client::builder()
+        .no_proxy()
+        .referer(false)
+        .pool_max_idle_per_host(16)
+        .connect_timeout(options.http_client_connect_timeout)
+        .timeout(options.http_client_request_timeout)
+        .build()
+        .map_err(|error| format!("cannot set up an HTTP client: {error}"))
+}
+
+impl Grants {
+    fn new(answer: Answer) -> Result<Self, Failure> {
+        if answer.ttl == 0 {
+            return Err("its ttl is 0".into());
+        }
+        let regex = |pattern: &String| Regex::new(pattern);
+        let grant = |given: Authorization| {
+            let channels = given.channels.iter().map(regex).collect::<Result<_, _>>()?;
+            Ok(Grant { topic: regex(&given.topic)?, channels, permissions: given.permissions })
+        };
+        let grants: Vec<_> =
+            answer.authorizations.into_iter().map(grant).collect::<Result<_, Failure>>()?;
+        let (identity, identity_url) = (answer.identity, answer.identity_url);
+        let reply = AuthReply { identity, identity_url, permission_count: grants.len() };
+        Ok(Self { reply, grants, fetched: Instant::now(), ttl: Duration::from_secs(answer.ttl) })
+    }
+
+    pub fn have_expired(&self) -> bool {
+        self.fetched.elapsed() >= self.ttl
+    }
+
+    /// Publishing is checked with an empty `channel`, which a grant must match too.
+    pub fn allow(&self, topic: &str, channel: &str) -> bool {
+        let permission =
+            if channel.is_empty() { Permission::Publish } else { Permission::Subscribe };
+        self.grants.iter().any(|grant| {
+            grant.permissions.contains(&permission)
+                && grant.topic.is_match(topic)
+                && grant.channels.iter().any(|pattern| pattern.is_match(channel))
+        })
+    }
+}

@@ -1,0 +1,226 @@
+//! One nsqd: its settings, its listeners, and what its connections share.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use weirmq_access::{ClientAuth, ListenError, Listener, Tls, TlsError, TlsSettings};
+use weirmq_engine::{Broker, Lifetime};
+use weirmq_wire::nsq::{is_ephemeral, is_watcher};
+
+use crate::auth::AuthServers;
+use crate::clients::Clients;
+use crate::options::{LogLevel, Options, TlsRequired, TlsVersion};
+use crate::stats::{Latencies, statsd};
+use crate::{http, tcp};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("{0}")]
+    Options(String),
+}
+
+/// Options that have been checked, with their defaults filled in and their files read.
+pub struct Config {
+    options: Options,
+    hostname: String,
+    tls: Option<Tls>,
+    auth: Option<AuthServers>,
+    /// Keys for `/config` besides those of `options`.
+    other_keys: Map<String, Value>,
+}
+
+impl Config {
+    /// `bind` is the host of each listener that has no address of its own.
+    pub fn new(
+        mut options: Options,
+        bind: &str,
+        other_keys: Map<String, Value>,
+    ) -> Result<Self, StartError> {
+        let hostname = gethostname::gethostname().to_string_lossy().into_owned();
+        let hashed = crc_fast::crc32_iso_hdlc(hostname.as_bytes()) % 1024;
+        if *options.id.get_or_insert(hashed as u16) > 1023 {
+            return Err(StartError::Options("--node-id must be 0 to 1023".into()));
+        }
+        if !(1..=9).contains(&options.max_deflate_level) {
+            return Err(StartError::Options("--max-deflate-level must be 1 to 9".into()));
+        }
+        options.tcp_address.get_or_insert_with(|| host_port(bind, 4150));
+        options.http_address.get_or_insert_with(|| host_port(bind, 4151));
+        options.https_address.get_or_insert_with(|| host_port(bind, 4152));
+        if !options.tls_client_auth_policy.is_empty() && options.tls_required == TlsRequired::False
+        {
+            options.tls_required = TlsRequired::True;
+        }
+        let (tls, auth) =
+            (load_tls(&options)?, AuthServers::new(&options).map_err(StartError::Options)?);
+        Ok(Self { options, hostname, tls, auth, other_keys })
+    }
+
+    pub fn node_id(&self) -> u16 {
+        self.options.id.unwrap_or_default()
+    }
+}
+
+/// Joins them, with brackets around an IPv6 address.
+pub(crate) fn host_port(host: &str, port: u16) -> String {
+    match host.parse() {
+        Ok(IpAddr::V6(_)) => format!("[{host}]:{port}"),
+        _ => format!("{host}:{port}"),
+    }
+}
+
+fn load_tls(options: &Options) -> Result<Option<Tls>, StartError> {
+    let refuse = |why: &str| Err(StartError::Options(why.into()));
+    match (options.tls_cert.is_empty(), options.tls_key.is_empty()) {
+        (true, true) if options.tls_required == TlsRequired::False => return Ok(None),
+        (true, true) => return refuse("requiring TLS needs --tls-cert and --tls-key"),
+        (false, false) => {}
+        _ => return refuse("--tls-cert and --tls-key go together"),
+    }
+    let client_auth = match (&*options.tls_client_auth_policy, &*options.tls_root_ca_file) {
+        ("", _) => ClientAuth::None,
+        ("require", _) => ClientAuth::Any,
+        (_, "") => {
+            return refuse("--tls-client-auth-policy=require-verify needs --tls-root-ca-file");
+        }
+        (_, authorities) => ClientAuth::IssuedBy(Path::new(authorities)),
+    };
+    let (cert, key) = (Path::new(&options.tls_cert), Path::new(&options.tls_key));
+    let allow_tls12 = options.tls_min_version != TlsVersion::Tls13;
+    Ok(Some(Tls::new(&TlsSettings { cert, key, client_auth, allow_tls12 })?))
+}
+
+pub(crate) struct Node {
+    pub broker: Broker,
+    pub options: Options,
+    pub other_keys: Map<String, Value>,
+    pub hostname: String,
+    pub started: Timestamp,
+    pub ports: Ports,
+    pub tls: Option<Tls>,
+    pub auth: Option<AuthServers>,
+    pub clients: Clients,
+    pub latencies: Latencies,
+    /// The two options that can be changed while running.
+    pub log_level: watch::Sender<LogLevel>,
+    pub lookupds: watch::Sender<Vec<String>>,
+    pub stopping: CancellationToken,
+}
+
+/// Those listened on; `None` for a unix socket or a listener that is off.
+pub(crate) struct Ports {
+    pub tcp: Option<u16>,
+    pub http: Option<u16>,
+    pub https: Option<u16>,
+}
+
+pub(crate) fn topic_lifetime(name: &str) -> Lifetime {
+    if is_ephemeral(name) { Lifetime::Ephemeral } else { Lifetime::Durable }
+}
+
+pub(crate) fn channel_lifetime(name: &str) -> Lifetime {
+    if is_watcher(name) { Lifetime::Watcher } else { topic_lifetime(name) }
+}
+
+/// A node that is listening and not yet answering.
+pub struct Server {
+    node: Arc<Node>,
+    pub tcp: Option<Listener>,
+    pub http: Option<Listener>,
+    pub https: Option<Listener>,
+}
+
+impl Server {
+    pub fn bind(config: Config, broker: Broker) -> Result<Self, StartError> {
+        let Config { mut options, hostname, tls, auth, other_keys } = config;
+        let bind = |address: Option<&str>, flag| {
+            address
+                .filter(|address| !address.is_empty())
+                .map(|a| Listener::bind(a, flag))
+                .transpose()
+        };
+        let tcp = bind(options.tcp_address.as_deref(), "tcp-address")?;
+        let http = bind(options.http_address.as_deref(), "http-address")?;
+        let https = bind(tls.as_ref().and(options.https_address.as_deref()), "https-address")?;
+
+        let address = |listener: &Option<Listener>| listener.as_ref()?.address();
+        let port = |listener| address(listener).map(|address| address.port());
+        let ports = Ports { tcp: port(&tcp), http: port(&http), https: port(&https) };
+        if options.broadcast_address.is_empty() {
+            let bound = address(&tcp).map(|address| address.ip()).filter(|ip| !ip.is_unspecified());
+            options.broadcast_address = bound.map_or(hostname.clone(), |ip| ip.to_string());
+        }
+        for (announced, port) in [
+            (&mut options.broadcast_tcp_port, ports.tcp),
+            (&mut options.broadcast_http_port, ports.http),
+        ] {
+            if *announced == 0 {
+                *announced = port.unwrap_or_default();
+            }
+        }
+
+        let node = Node {
+            broker,
+            other_keys,
+            hostname,
+            started: Timestamp::now(),
+            ports,
+            tls,
+            auth,
+            clients: Clients::default(),
+            latencies: Latencies::new(&options),
+            log_level: watch::Sender::new(options.log_level),
+            lookupds: watch::Sender::new(options.nsqlookupd_tcp_addresses.clone()),
+            stopping: CancellationToken::new(),
+            options,
+        };
+        Ok(Self { node: Arc::new(node), tcp, http, https })
+    }
+
+    /// Follows `PUT /config/log_level`.
+    pub fn log_level(&self) -> watch::Receiver<LogLevel> {
+        self.node.log_level.subscribe()
+    }
+
+    /// Whether plain HTTP is refused.
+    pub fn requires_https(&self) -> bool {
+        self.node.options.tls_required == TlsRequired::True
+    }
+
+    /// Serves until `stop`, then answers what has been asked and closes every connection.
+    pub async fn run(self, stop: CancellationToken) {
+        let Self { node, tcp, http, https } = self;
+        tokio::join!(
+            node.listen(tcp, tcp::serve),
+            node.listen(http, http::serve_plain),
+            node.listen(https, http::serve_tls),
+            node.stopping.run_until_cancelled(statsd::run(&node)),
+            async {
+                stop.cancelled().await;
+                node.stopping.cancel();
+                node.clients.stop_all();
+            },
+        );
+    }
+}
+
+impl Node {
+    async fn listen<F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        listener: Option<Listener>,
+        serve: fn(Arc<Self>, weirmq_access::Connection) -> F,
+    ) {
+        if let Some(listener) = listener {
+            listener.run(&self.stopping, |connection| serve(self.clone(), connection)).await;
+        }
+    }
+}

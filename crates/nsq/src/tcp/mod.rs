@@ -1,0 +1,227 @@
+//! NSQ over TCP. Each connection is one task that goes round one loop: read commands, take a turn
+//! at the engine, write what is due, wait.
+
+mod command;
+mod identify;
+mod reader;
+mod session;
+mod socket;
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Buf;
+use command::Fatal;
+use identify::Upgrade;
+use reader::{Action, Errand, Reader};
+use session::Session;
+use socket::{Read, Socket};
+use weirmq_access::linger;
+use weirmq_wire::nsq::{Compressed, put_response};
+
+use crate::auth::Applicant;
+use crate::node::Node;
+
+/// The bytes of messages that a connection takes at a time.
+const BUDGET: u64 = 256 << 10;
+/// A client with this many replies waiting for the disk, or this many bytes of them waiting for
+/// the client itself, is not read from.
+const MAX_WAITING_REPLIES: usize = 16 << 10;
+const MAX_UNSENT_REPLIES: usize = 256 << 10;
+/// How long a client may take to accept the replies that lead up to an upgrade.
+const UPGRADE_LIMIT: Duration = Duration::from_secs(5);
+
+struct Connection {
+    socket: Socket,
+    reader: Reader,
+    session: Session,
+    /// Kept to renew the grants with.
+    secret: Vec<u8>,
+    unsent_replies: usize,
+    /// The client takes no more output, but may have sent acknowledgements before it went.
+    deaf: bool,
+    /// The client has sent its last byte.
+    ended: bool,
+}
+
+pub(crate) async fn serve(node: Arc<Node>, accepted: weirmq_access::Connection) {
+    let (peer, client) = (accepted.peer, node.clients.add(accepted.peer));
+    tracing::debug!("{peer} connected");
+    let mut connection = Connection {
+        socket: Socket::new(accepted.stream),
+        reader: Reader::new(&node),
+        session: Session::new(node, client),
+        secret: Vec::new(),
+        unsent_replies: 0,
+        deaf: false,
+        ended: false,
+    };
+    match connection.run().await {
+        Ok(()) => {
+            let stopping = connection.session.node.stopping.child_token();
+            drop(connection.session);
+            Box::pin(stopping.run_until_cancelled(linger(connection.socket.stream))).await;
+            tracing::debug!("{peer} disconnected");
+        }
+        Err(error) => tracing::warn!("closing {peer}: {error}"),
+    }
+}
+
+impl Connection {
+    async fn run(&mut self) -> io::Result<()> {
+        loop {
+            self.read_commands();
+            let can_write = self.socket.is_flushed() && !self.deaf;
+            self.session.turn(&mut self.reader.actions, if can_write { BUDGET } else { 0 });
+            self.session.load().await;
+            let before = self.socket.output.len();
+            self.session.write_replies(&mut self.socket.output);
+            self.unsent_replies += self.socket.output.len() - before;
+            self.session.write_messages(&mut self.socket.output);
+
+            if self.session.closed {
+                self.reader.close(None);
+                self.reader.actions.clear();
+                if self.session.waiting_replies() == 0 && self.socket.is_flushed() {
+                    return Ok(());
+                }
+            } else if self.reader.actions.is_empty()
+                && self.session.waiting_replies() == 0
+                && let Some(errand) = self.reader.errand.take()
+            {
+                Box::pin(self.run_errand(errand)).await?;
+                self.socket.heard();
+                continue;
+            }
+            if poll_fn(|cx| self.poll_wake(cx)).await? {
+                // More is ready at once, but others get a turn first.
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    fn read_commands(&mut self) {
+        let (node, client) = (&self.session.node, &self.session.client);
+        let read = self.reader.read(&self.socket.input, node, client);
+        self.socket.input.advance(read);
+        self.socket.set_heartbeat(self.reader.terms.heartbeat);
+        if node.clients.are_stopping() {
+            self.reader.close(None);
+        } else if self.ended && self.reader.errand.is_none() {
+            self.reader.end_of_input();
+        }
+    }
+
+    /// Writes, and waits for a reason to go round again. Says whether more work is already waiting.
+    fn poll_wake(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        let (mut woken, mut busy) = (false, false);
+        if !self.socket.is_flushed()
+            && let Poll::Ready(written) = self.socket.poll_flush(cx)
+        {
+            self.deaf |= written.is_err();
+            self.unsent_replies = 0;
+            woken = self.session.closed && self.session.waiting_replies() == 0;
+        }
+        busy |= self.session.wants_turn && self.socket.is_flushed() && !self.deaf;
+
+        let held_back = !self.reader.actions.is_empty()
+            || self.reader.errand.is_some()
+            || self.session.waiting_replies() >= MAX_WAITING_REPLIES;
+        if held_back {
+            // The silence is ours.
+            self.socket.heard();
+        } else if !self.ended
+            && !self.reader.is_closed()
+            && self.unsent_replies < MAX_UNSENT_REPLIES
+            && let Poll::Ready(read) = self.socket.poll_read(cx)
+        {
+            woken = true;
+            self.ended = matches!(read, Read::End);
+            busy |= matches!(read, Read::Full);
+        }
+
+        woken |= self.session.client.signal.poll_take(cx).is_ready();
+        let may_speak = self.reader.has_begun() && self.reader.errand.is_none();
+        woken |= self.socket.poll_heartbeat(cx, may_speak)?.is_ready();
+        if woken || busy { Poll::Ready(Ok(busy)) } else { Poll::Pending }
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        tokio::time::timeout(UPGRADE_LIMIT, poll_fn(|cx| self.socket.poll_flush(cx))).await?
+    }
+
+    async fn run_errand(&mut self, errand: Errand) -> io::Result<()> {
+        let outcome = match errand {
+            Errand::Upgrade(upgrade) => return self.upgrade(upgrade).await,
+            Errand::Authenticate(secret) => {
+                self.secret = secret;
+                self.fetch_grants()
+                    .await
+                    .map(|reply| self.reader.actions.push_back(Action::Respond(reply)))
+            }
+            Errand::RenewGrants => {
+                // Confirms that are due should not wait for the auth server.
+                _ = poll_fn(|cx| Poll::Ready(self.socket.poll_flush(cx))).await;
+                self.fetch_grants().await.map(drop)
+            }
+        };
+        if let Err(fatal) = outcome {
+            self.reader.close(Some(fatal));
+        }
+        Ok(())
+    }
+
+    /// Each layer is announced by an OK sent through it.
+    async fn upgrade(&mut self, upgrade: Upgrade) -> io::Result<()> {
+        let placeholder = || Box::new(tokio::io::empty());
+        self.flush().await?;
+        if let Some(tls) = self.session.node.tls.as_ref().filter(|_| upgrade.tls) {
+            // What came before the handshake must not pass for something sent inside it.
+            self.socket.input.clear();
+            let plain = std::mem::replace(&mut self.socket.stream, placeholder());
+            let failed = |error| io::Error::other(format!("the TLS handshake failed: {error}"));
+            let (stream, session) = tls.accept(plain).await.map_err(failed)?;
+            (self.socket.stream, self.reader.upgraded.tls) = (stream, true);
+            self.session.client.details.lock().tls = Some(session);
+            put_response(&mut self.socket.output, b"OK");
+            self.flush().await?;
+        }
+        if let Some(compression) = upgrade.compression {
+            let plain = std::mem::replace(&mut self.socket.stream, placeholder());
+            self.socket.stream =
+                Box::new(Compressed::new(plain, compression, self.socket.input.split()));
+            self.reader.upgraded.compression = Some(compression);
+            self.session.client.details.lock().compression = Some(compression);
+            put_response(&mut self.socket.output, b"OK");
+        }
+        Ok(())
+    }
+
+    /// Returns the response to AUTH.
+    async fn fetch_grants(&mut self) -> Result<Vec<u8>, Fatal> {
+        let (node, client) = (&self.session.node, &self.session.client);
+        let servers = node.auth.as_ref().ok_or_else(|| {
+            Fatal::new("E_AUTH_DISABLED", "this server has no --auth-http-address")
+        })?;
+        let tls = client.details.lock().tls.clone();
+        let applicant = Applicant {
+            secret: self.secret.clone(),
+            remote_ip: client.peer.ip(),
+            tls: tls.is_some(),
+            common_name: tls.unwrap_or_default().common_name,
+        };
+        let grants = servers.ask(&applicant).await;
+        let grants = grants.ok_or_else(|| Fatal::new("E_AUTH_FAILED", "AUTH failed"))?;
+        if grants.reply.permission_count == 0 {
+            return Err(Fatal::new("E_UNAUTHORIZED", "the auth server granted nothing"));
+        }
+        let response =
+            serde_json::to_vec(&grants.reply).map_err(|why| Fatal::new("E_AUTH_ERROR", why))?;
+        client.details.lock().auth = Some(grants.reply.clone());
+        self.reader.set_grants(grants);
+        Ok(response)
+    }
+}

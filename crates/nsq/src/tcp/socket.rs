@@ -1,0 +1,146 @@
+//! A connection's two buffers, and its heartbeats. Buffers grow with the traffic and are given
+//! back when it stops, so an idle connection costs little.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::AsyncWrite;
+use tokio::time::{Instant, Sleep, sleep};
+use tokio_util::io::poll_read_buf;
+use weirmq_wire::Stream;
+use weirmq_wire::nsq::{HEARTBEAT, put_response};
+
+const LEAST_READ: usize = 512;
+const MOST_READ: usize = 256 << 10;
+
+pub(super) struct Socket {
+    pub stream: Box<dyn Stream>,
+    pub input: BytesMut,
+    pub output: BytesMut,
+    read_size: usize,
+    /// Output has been written that the stream may still be holding.
+    unflushed: bool,
+    interval: Option<Duration>,
+    timer: Pin<Box<Sleep>>,
+    next_beat: Instant,
+    last_heard: Instant,
+    /// Since when a write has made no progress.
+    stalled: Option<Instant>,
+}
+
+pub(super) enum Read {
+    /// All that there was.
+    Some,
+    /// As much as would fit.
+    Full,
+    End,
+}
+
+impl Socket {
+    pub fn new(stream: Box<dyn Stream>) -> Self {
+        let now = Instant::now();
+        Self {
+            stream,
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+            read_size: LEAST_READ,
+            unflushed: false,
+            interval: None,
+            timer: Box::pin(sleep(Duration::ZERO)),
+            next_beat: now,
+            last_heard: now,
+            stalled: None,
+        }
+    }
+
+    pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Read> {
+        if self.input.capacity() - self.input.len() < self.read_size / 2 {
+            self.input.reserve(self.read_size);
+        }
+        let room = self.input.capacity() - self.input.len();
+        let Ok(read @ 1..) = ready!(poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input))
+        else {
+            return Poll::Ready(Read::End);
+        };
+        self.heard();
+        self.read_size = self.read_size.max((4 * read).min(MOST_READ));
+        Poll::Ready(if read == room { Read::Full } else { Read::Some })
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.output.is_empty() && !self.unflushed
+    }
+
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = self.poll_write_all(cx);
+        if flushed.is_pending() {
+            self.stalled.get_or_insert_with(Instant::now);
+        } else {
+            (self.stalled, self.unflushed) = (None, false);
+            self.output.clear();
+        }
+        flushed
+    }
+
+    fn poll_write_all(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.output.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.output.advance(written),
+            }
+            (self.stalled, self.unflushed) = (None, true);
+        }
+        if self.unflushed { Pin::new(&mut self.stream).poll_flush(cx) } else { Poll::Ready(Ok(())) }
+    }
+
+    /// Restarts the count of silence.
+    pub fn heard(&mut self) {
+        self.last_heard = Instant::now();
+    }
+
+    pub fn set_heartbeat(&mut self, interval: Option<Duration>) {
+        if std::mem::replace(&mut self.interval, interval) != interval {
+            self.next_beat = Instant::now() + interval.unwrap_or_default();
+            self.timer.as_mut().reset(self.next_beat);
+        }
+    }
+
+    /// Adds a heartbeat to the output when one is due, if `may_speak`. Fails once the client has
+    /// been silent for two intervals, or has taken no output for one.
+    pub fn poll_heartbeat(
+        &mut self,
+        cx: &mut Context<'_>,
+        may_speak: bool,
+    ) -> Poll<io::Result<()>> {
+        let Some(interval) = self.interval else { return Poll::Pending };
+        ready!(self.timer.as_mut().poll(cx));
+        let (now, silence) = (Instant::now(), self.last_heard + 2 * interval);
+        let patience = self.stalled.map_or(silence, |since| silence.min(since + interval));
+        if now >= patience {
+            let why =
+                if now >= silence { "it missed two heartbeats" } else { "it stopped reading" };
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, why)));
+        }
+        if now >= self.next_beat {
+            self.next_beat = (self.next_beat + interval).max(now + interval / 2);
+            self.shrink();
+            if may_speak {
+                put_response(&mut self.output, HEARTBEAT);
+            }
+        }
+        self.timer.as_mut().reset(self.next_beat.min(patience));
+        Poll::Ready(Ok(()))
+    }
+
+    fn shrink(&mut self) {
+        self.read_size = LEAST_READ;
+        for buffer in [&mut self.input, &mut self.output] {
+            if buffer.is_empty() {
+                *buffer = BytesMut::new();
+            }
+        }
+    }
+}

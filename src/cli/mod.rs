@@ -1,0 +1,90 @@
+//! From the program's name and arguments to what it is to do.
+
+mod config_file;
+mod go_flags;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches, Parser};
+use config_file::UnknownKeys;
+use weirmq_tools::{PROGRAMS, Program, Tool};
+
+use crate::links::Links;
+use crate::serve::Serve;
+
+/// A message broker that never loses a confirmed message.
+#[derive(Parser)]
+#[command(name = "weir", version, args_override_self = true)]
+pub enum Task {
+    /// Run the broker
+    Serve(Box<Serve>),
+    #[command(flatten)]
+    Tool(Box<Tool>),
+    /// Link nsqd, nsq_tail and NSQ's other program names to this binary
+    Links(Links),
+}
+
+/// Every name that the binary answers to besides its own.
+pub fn program_names() -> impl Iterator<Item = &'static str> {
+    ["nsqd"].into_iter().chain(PROGRAMS.iter().map(|program| program.name))
+}
+
+/// Returns the program's name with its task. Exits for `--help` and for bad flags.
+pub fn parse(args: Vec<OsString>) -> (&'static str, anyhow::Result<Task>) {
+    let called = args.first().and_then(|path| Path::new(path).file_name()?.to_str());
+    let name = program_names().find(|&name| Some(name) == called).unwrap_or("weir");
+    let flags = args.get(1..).unwrap_or_default();
+    let task = match name {
+        "nsqd" => nsqd(flags),
+        _ => match Program::find(name) {
+            Some(program) => {
+                let (_, matches) = go_flags::parse(program.command(), flags);
+                Ok(Task::Tool(Box::new(
+                    program.tool(&matches).unwrap_or_else(|error| error.exit()),
+                )))
+            }
+            None => weir(&args),
+        },
+    };
+    (name, task)
+}
+
+fn weir(args: &[OsString]) -> anyhow::Result<Task> {
+    let matches = Task::command().get_matches_from(args);
+    match matches.subcommand() {
+        Some(("serve", matches)) => {
+            let command = Serve::augment_args(Command::new("weir serve"));
+            let serve = configured(command, &args[2..], matches, UnknownKeys::Refuse)?;
+            Ok(Task::Serve(Box::new(serve)))
+        }
+        _ => Ok(Task::from_arg_matches(&matches)?),
+    }
+}
+
+fn nsqd(flags: &[OsString]) -> anyhow::Result<Task> {
+    let command = Serve::augment_args(daemon("nsqd"))
+        .about("Weir as nsqd: the same flags and ports, with every confirm synced")
+        .mut_arg("data_path", |arg| arg.default_value(".").help("Where messages are kept"))
+        .mut_arg("log_prefix", |arg| arg.default_value("[nsqd] "));
+    let (flags, matches) = go_flags::parse(command.clone(), flags);
+    let serve: Serve = configured(command, &flags, &matches, UnknownKeys::Warn)?;
+    Ok(Task::Serve(Box::new(serve.like_nsqd())))
+}
+
+fn daemon(name: &'static str) -> Command {
+    Command::new(name).version(weirmq_nsq::version_line("").trim().to_owned())
+}
+
+/// Parses `flags` again, with whatever they leave unsaid taken from their `--config` file.
+fn configured<T: FromArgMatches>(
+    command: Command,
+    flags: &[OsString],
+    matches: &ArgMatches,
+    unknown_keys: UnknownKeys,
+) -> anyhow::Result<T> {
+    let command = command.no_binary_name(true).args_override_self(true);
+    let mut all = config_file::flags(&command, matches, unknown_keys)?;
+    all.extend_from_slice(flags);
+    Ok(T::from_arg_matches(&command.try_get_matches_from(all)?)?)
+}

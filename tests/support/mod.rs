@@ -1,0 +1,29 @@
+//! Starts the real binary, and talks to it over sockets.
+
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part of this")]
+#![allow(clippy::unwrap_used)]
+
+mod certs;
+mod http;
+mod nsq;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use certs::Certs;
+pub use http::{Reply, http};
+pub use nsq::{Conn, Frame, Message, sized};
+pub use process::{Weir, program, weir};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Polls until `done`.
+#[track_caller]
+pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !done() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

@@ -1,0 +1,193 @@
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Conn, Reply, http, wait_until};
+
+/// The binary, under its own name.
+pub fn weir() -> Command {
+    program("weir")
+}
+
+/// The binary, as if called through a link of this name.
+pub fn program(name: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
+    command.arg0(name).env_remove("WEIR_BIND").stdin(Stdio::null());
+    command
+}
+
+/// A broker with a scratch directory and ports of its own. Dropping it kills it.
+pub struct Weir {
+    name: &'static str,
+    flags: Vec<String>,
+    pub scratch: TempDir,
+    child: Option<Child>,
+    pub tcp: String,
+    pub http: String,
+    pub https: String,
+}
+
+impl Weir {
+    pub fn start() -> Self {
+        Self::with(&[])
+    }
+
+    /// `weir serve` with these flags.
+    pub fn with(flags: &[&str]) -> Self {
+        Self::stopped("weir", flags).started()
+    }
+
+    /// `nsqd` with these flags.
+    pub fn nsqd(flags: &[&str]) -> Self {
+        Self::stopped("nsqd", flags).started()
+    }
+
+    pub fn stopped(name: &'static str, flags: &[&str]) -> Self {
+        let (scratch, any) = (tempfile::tempdir().unwrap(), || "127.0.0.1:0".to_owned());
+        fs::create_dir(scratch.path().join("data")).unwrap();
+        let flags = flags.iter().map(|&flag| flag.into()).collect();
+        Self { name, flags, scratch, child: None, tcp: any(), http: any(), https: any() }
+    }
+
+    pub fn started(mut self) -> Self {
+        self.restart();
+        self
+    }
+
+    pub fn data_path(&self) -> PathBuf {
+        self.scratch.path().join("data")
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
+    /// Its stdout and stderr since it last started.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.scratch.path().join("log")).unwrap_or_default()
+    }
+
+    /// Kills it if it is running, and starts it on the same data and addresses.
+    pub fn restart(&mut self) {
+        if let Err(status) = self.try_restart() {
+            panic!("it did not start ({status})");
+        }
+    }
+
+    pub fn try_restart(&mut self) -> Result<(), ExitStatus> {
+        self.kill();
+        // Its own host, so that while it is down no other test can take its ports.
+        let host =
+            format!("127.{}.{}.{}:", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+        for address in [&mut self.tcp, &mut self.http, &mut self.https] {
+            *address = address.replace("127.0.0.1:", &host);
+        }
+        let log = File::create(self.scratch.path().join("log")).unwrap();
+        let mut command = program(self.name);
+        command
+            .args((self.name == "weir").then_some("serve"))
+            .arg("--data-path")
+            .arg(self.data_path());
+        command.args(["--tcp-address", &self.tcp, "--http-address", &self.http]);
+        command.args(["--https-address", &self.https]).args(&self.flags);
+        self.child = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+
+        let mut exited = None;
+        wait_until("the broker is listening", || {
+            exited = self.child.as_mut().unwrap().try_wait().unwrap();
+            exited.is_some() || self.announced("HTTP").is_some()
+        });
+        if let Some(status) = exited {
+            return Err(status);
+        }
+        self.http = self.announced("HTTP").unwrap();
+        // Once it answers, it has announced everything.
+        self.get("/info");
+        self.tcp = self.announced("TCP").unwrap();
+        self.https = self.announced("HTTPS").unwrap_or(self.https.clone());
+        Ok(())
+    }
+
+    fn announced(&self, listener: &str) -> Option<String> {
+        let (log, marks) =
+            (self.log(), [format!("NSQ {listener} "), format!(" {listener}: listening")]);
+        let mut whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let line = whole_lines.find(|line| marks.iter().any(|mark| line.contains(mark)))?;
+        line.split_whitespace().last().map(Into::into)
+    }
+
+    /// SIGKILL.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            _ = child.kill();
+            child.wait().unwrap();
+        }
+    }
+
+    /// SIGTERM.
+    pub fn terminate(&mut self) -> ExitStatus {
+        let child = self.child.as_mut().unwrap();
+        kill_process(Pid::from_child(child), Signal::TERM).unwrap();
+        wait_until("the broker has stopped", || child.try_wait().unwrap().is_some());
+        child.wait().unwrap()
+    }
+
+    /// A TCP connection that has sent the magic.
+    pub fn connect(&self) -> Conn {
+        Conn::open(&self.tcp)
+    }
+
+    pub fn subscribe(&self, topic: &str, channel: &str, rdy: u32) -> Conn {
+        self.connect().subscribe(topic, channel, rdy)
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        http(&self.http, "GET", path, b"")
+    }
+
+    pub fn post(&self, path: &str, body: impl AsRef<[u8]>) -> Reply {
+        http(&self.http, "POST", path, body.as_ref())
+    }
+
+    /// A POST that must succeed.
+    #[track_caller]
+    pub fn must(&self, path: &str) {
+        let reply = self.post(path, "");
+        assert_eq!(reply.status, 200, "{path}: {}", reply.body);
+    }
+
+    #[track_caller]
+    pub fn publish(&self, topic: &str, body: impl AsRef<[u8]>) {
+        assert_eq!(
+            self.post(&format!("/pub?topic={}", topic.replace('#', "%23")), body).body,
+            "OK"
+        );
+    }
+
+    /// The topic's entry in `/stats`, or null.
+    pub fn topic_stats(&self, topic: &str) -> Value {
+        let path = format!("/stats?format=json&topic={}", topic.replace('#', "%23"));
+        self.get(&path).json()["topics"][0].take()
+    }
+
+    /// The channel's entry in `/stats`, or null.
+    pub fn channel_stats(&self, topic: &str, channel: &str) -> Value {
+        let topic = self.topic_stats(topic);
+        let mut channels = topic["channels"].as_array().into_iter().flatten();
+        channels.find(|found| found["channel_name"] == channel).cloned().unwrap_or_default()
+    }
+}
+
+impl Drop for Weir {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("--- the broker's log ---\n{}", self.log());
+        }
+    }
+}
