@@ -224,11 +224,11 @@ impl Handshake<'_> {
         let mut out = BytesMut::from(&MAGIC[..]);
         command::identify(&mut out, &options.identify());
         let reply: IdentifyReply = serde_json::from_slice(&self.exchange(&out).await?)
-            .map_err(|e| failed(io::Error::other(format!("bad reply to IDENTIFY: {e}"))))?;
+            .map_err(|e| failed(unfit(format!("bad reply to IDENTIFY: {e}"))))?;
 
         if let Some(tls) = &options.tls {
             if !reply.tls_v1 {
-                return Err(failed(io::Error::other("TLS was asked for, but this node has none")));
+                return Err(failed(unfit("TLS was asked for, but this node has none")));
             }
             let name = tls.server_name.as_deref().or(host).unwrap_or("localhost");
             let name = ServerName::try_from(name.to_owned())
@@ -281,11 +281,15 @@ impl Handshake<'_> {
                 }
                 _ => {
                     let why = "does not speak NSQ's TCP protocol; is this an HTTP or lookupd port?";
-                    return Err(failed(io::Error::new(io::ErrorKind::InvalidData, why)));
+                    return Err(failed(unfit(why)));
                 }
             }
         }
     }
+}
+
+fn unfit(why: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why.into())
 }
 
 pub(crate) fn hung_up() -> io::Error {

@@ -19,7 +19,7 @@ pub enum Error {
     #[error("{address}: {cause}")]
     Connection { address: String, cause: Arc<io::Error> },
     /// A node answered with an error frame. `code` is its first word, such as `E_BAD_MESSAGE`.
-    #[error("{address} answered {code} {}", detail.escape_debug())]
+    #[error("{address} answered {code} {detail}")]
     Refused { address: String, code: String, detail: String },
     /// A lookupd or etcd gave no usable answer.
     #[error("{address}: {cause}")]
@@ -36,11 +36,20 @@ impl Error {
         Self::Connection { address: address.into(), cause: Arc::new(cause) }
     }
 
+    /// Whether the peer is up and will not have us, as opposed to being out of reach.
+    pub(crate) fn is_rejection(&self) -> bool {
+        match self {
+            Self::Refused { .. } | Self::Invalid(_) => true,
+            // A failed TLS handshake, or the wrong protocol.
+            Self::Connection { cause, .. } => cause.kind() == io::ErrorKind::InvalidData,
+            _ => false,
+        }
+    }
+
     pub(crate) fn refused(address: &str, frame: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(frame);
+        let text = String::from_utf8_lossy(frame).replace(char::is_control, "\u{fffd}");
         let (code, detail) = text.split_once(' ').unwrap_or((&text, ""));
-        let code = code.escape_debug().to_string();
-        Self::Refused { address: address.into(), code, detail: detail.into() }
+        Self::Refused { address: address.into(), code: code.into(), detail: detail.into() }
     }
 }
 

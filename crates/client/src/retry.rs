@@ -28,7 +28,7 @@ impl Outage {
     /// Returns how long to wait. `peer` is its kind: "node", "lookupd" or "etcd".
     pub fn failed(&mut self, peer: &str, error: &Error) -> Duration {
         // A peer that comes back only to refuse us is news, once.
-        let refused = matches!(error, Error::Refused { .. });
+        let refused = error.is_rejection();
         if self.failures == 0 || (refused && !self.refusal_logged) {
             tracing::warn!("{peer} {error}; retrying quietly");
         } else {

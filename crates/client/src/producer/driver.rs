@@ -77,8 +77,7 @@ impl Driver {
                 }
             }
             Err(error) => {
-                let refused = matches!(error, Error::Refused { .. } | Error::Invalid(_));
-                self.refusals = if refused { self.refusals + 1 } else { 0 };
+                self.refusals = if error.is_rejection() { self.refusals + 1 } else { 0 };
                 error
             }
         };

@@ -102,6 +102,21 @@ async fn a_wrong_secret_fails_without_waiting() {
 }
 
 #[tokio::test]
+async fn a_node_without_the_required_tls_fails_without_waiting() {
+    let node = Node::start().await;
+    let producer = producer(&[&node], |options| options.apply(["tls_v1"]).unwrap());
+    assert!(matches!(producer.publish("t", "tea").await, Err(Error::Connection { .. })));
+}
+
+#[tokio::test]
+async fn a_refusal_keeps_its_quotes_but_cannot_forge_a_log_line() {
+    let node = Node::start().await;
+    node.change(|state| state.publish_error = Some("E_UNAUTHORIZED on \"t\"\nforged"));
+    let error = producer(&[&node], |_| {}).publish("t", "tea").await.unwrap_err().to_string();
+    assert!(error.ends_with("E_UNAUTHORIZED on \"t\"\u{fffd}forged"), "{error}");
+}
+
+#[tokio::test]
 async fn submitting_waits_while_too_much_is_unconfirmed() {
     let node = Node::start().await;
     node.change(|state| state.mute = true);
