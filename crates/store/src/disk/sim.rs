@@ -28,6 +28,7 @@ struct State {
     steps_left: Option<u64>,
     stopped_at: Option<String>,
     ignored_syncs: Option<&'static str>,
+    next_sync_fails: bool,
 }
 
 type NameChange = (Option<String>, Option<(String, Inode)>);
@@ -60,6 +61,7 @@ impl SimDisk {
             steps_left: None,
             stopped_at: None,
             ignored_syncs: None,
+            next_sync_fails: false,
         })))
     }
 
@@ -103,6 +105,11 @@ impl SimDisk {
     /// Makes syncs of files whose names start with `prefix` do nothing; `.` is the directory.
     pub fn ignore_syncs(&self, prefix: &'static str) {
         self.0.lock().ignored_syncs = Some(prefix);
+    }
+
+    /// Fails one sync of a file. Trying it again would seem to work.
+    pub fn fail_next_sync(&self) {
+        self.0.lock().next_sync_fails = true;
     }
 
     pub fn set_capacity(&self, bytes: u64) {
@@ -244,7 +251,11 @@ impl DiskFile for SimFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        if self.disk.step("sync", &self.name)?.syncs(&self.name) {
+        let mut state = self.disk.step("sync", &self.name)?;
+        if std::mem::take(&mut state.next_sync_fails) {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        if state.syncs(&self.name) {
             let file = &mut *self.inode.lock();
             file.unsynced.drain(..).for_each(|(at, bytes)| overwrite(&mut file.synced, at, &bytes));
         }

@@ -1,0 +1,11 @@
+//! The engine and its store, on a simulated disk and clock.
+
+#![allow(clippy::unwrap_used)]
+
+mod crashes;
+mod damage;
+mod driver;
+mod model;
+mod node;
+mod queueing;
+mod space;
