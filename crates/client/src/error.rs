@@ -21,6 +21,9 @@ pub enum Error {
     /// A node answered with an error frame. `code` is its first word, such as `E_BAD_MESSAGE`.
     #[error("{address} answered {code} {detail}")]
     Refused { address: String, code: String, detail: String },
+    /// See [`ConsumerOptions::require_watchers`](crate::ConsumerOptions::require_watchers).
+    #[error("{address} cannot be watched: a new channel there may take the topic's backlog")]
+    NoWatchers { address: String },
     /// A lookupd or etcd gave no usable answer.
     #[error("{address}: {cause}")]
     Discovery { address: String, cause: String },
@@ -37,9 +40,9 @@ impl Error {
     }
 
     /// Whether the peer is up and will not have us, as opposed to being out of reach.
-    pub(crate) fn is_rejection(&self) -> bool {
+    pub fn is_rejection(&self) -> bool {
         match self {
-            Self::Refused { .. } | Self::Invalid(_) => true,
+            Self::Refused { .. } | Self::Invalid(_) | Self::NoWatchers { .. } => true,
             // A failed TLS handshake, or the wrong protocol.
             Self::Connection { cause, .. } => cause.kind() == io::ErrorKind::InvalidData,
             _ => false,

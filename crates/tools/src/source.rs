@@ -97,8 +97,7 @@ impl Reader {
         let serve = async {
             let _stop_all = stop_all;
             // A node that is down may come back. One that says no will not change its mind.
-            if let Err(error @ (Error::Refused { .. } | Error::Invalid(_))) = consumer.ready().await
-            {
+            if let Some(error) = consumer.ready().await.err().filter(Error::is_rejection) {
                 return Err(error.into());
             }
             let mut held = Vec::new();

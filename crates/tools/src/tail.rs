@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::io::{self, Write};
 
-use weirmq_client::connection::connect;
-use weirmq_client::{Consumer, Discovery, Message};
+use anyhow::anyhow;
+use weirmq_client::{Consumer, Error, Message};
 
 use crate::process::{stop_on_signal, written};
-use crate::source::{Reader, Source};
+use crate::source::Source;
 
 /// Print a topic's messages, without taking them from anyone
 #[derive(Debug, clap::Args)]
@@ -37,9 +37,7 @@ impl Tail {
             false => format!("watch-{:016x}#ephemeral", fastrand::u64(..)),
         };
         let mut reader = self.source.reader(&channel, &stop_on_signal()?)?;
-        if !self.like_nsq && self.source.channel.is_none() {
-            require_watchers(&reader).await?;
-        }
+        reader.options.require_watchers = !self.like_nsq && self.source.channel.is_none();
         let limit = if self.count == 0 { usize::MAX } else { self.count };
         reader.options.max_in_flight = reader.options.max_in_flight.min(limit);
         let shared = Cell::new(limit);
@@ -47,7 +45,14 @@ impl Tail {
             let own = Cell::new(limit);
             self.print(consumer, batch, if self.like_nsq { &own } else { &shared }).await
         };
-        reader.read_all(&self.source.topics(), print).await
+        reader.read_all(&self.source.topics(), print).await.map_err(|error| {
+            match error.downcast_ref() {
+                Some(Error::NoWatchers { .. }) => {
+                    anyhow!("{error}; to accept that, give --channel 'tail#ephemeral'")
+                }
+                _ => error,
+            }
+        })
     }
 
     async fn print(
@@ -81,15 +86,4 @@ impl Tail {
         }
         Ok(())
     }
-}
-
-async fn require_watchers(reader: &Reader) -> anyhow::Result<()> {
-    let Discovery::Nsqd(addresses) = &reader.nodes else {
-        anyhow::bail!("watching needs a node's address; give --channel to use a lookupd");
-    };
-    for address in addresses {
-        let reply = serde_json::to_value(connect(address, &reader.options.connect).await?.reply)?;
-        anyhow::ensure!(reply["watchers"] == true, "{address} cannot be watched; give --channel");
-    }
-    Ok(())
 }

@@ -28,6 +28,9 @@ pub struct ConsumerOptions {
     pub rdy_redistribute_interval: Duration,
     /// How long held messages may take after a stop, before they are given back.
     pub drain_timeout: Duration,
+    /// Subscribes only on nodes where a `watch-*#ephemeral` channel leaves a waiting backlog for
+    /// the first real channel, as Weir's do.
+    pub require_watchers: bool,
 }
 
 impl Default for ConsumerOptions {
@@ -45,6 +48,7 @@ impl Default for ConsumerOptions {
             low_rdy_timeout: Duration::from_secs(1),
             rdy_redistribute_interval: Duration::from_millis(50),
             drain_timeout: Duration::from_secs(30),
+            require_watchers: false,
         }
     }
 }

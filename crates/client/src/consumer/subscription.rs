@@ -77,6 +77,9 @@ impl Subscription {
     async fn subscribe(&self) -> Result<Link> {
         let Shared { topic, channel, control, .. } = &*self.shared;
         let mut link = Link::open(&self.address, &control.options.connect).await?;
+        if control.options.require_watchers && !link.granted.watchers {
+            return Err(Error::NoWatchers { address: self.address.clone() });
+        }
         command::subscribe(&mut link.output, topic, channel);
         loop {
             match link.next()? {
