@@ -105,7 +105,7 @@ impl Bench {
         let text = if self.json { serde_json::to_string(&report)? } else { report.to_string() };
         let _ = process::print_line(text)?;
         let Report { missing, corrupt, .. } = report;
-        ensure!(missing + corrupt == 0, "{missing} deliveries are missing and {corrupt} corrupt");
+        ensure!(missing + corrupt == 0, "deliveries failed: {missing} missing, {corrupt} corrupt");
         Ok(())
     }
 

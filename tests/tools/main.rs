@@ -1,0 +1,15 @@
+//! The command-line tools, as real processes against a real broker.
+
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod archive;
+mod bench;
+mod forward;
+mod manage;
+mod publish;
+mod running;
+mod tail;
+mod webhook;
