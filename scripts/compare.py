@@ -10,6 +10,7 @@ import http.client
 import json
 import os
 import shutil
+import signal
 import socket
 import statistics
 import subprocess
@@ -97,10 +98,12 @@ class Broker:
         data.mkdir()
         host = settings.host
         self.tcp, self.http, https = (f"{host}:{port}" for port in free_ports(host, 3))
+        serve = [str(settings.weir), "serve", f"--bind={host}"]
+        serve += [f"--discovery-tcp-address={host}:0", f"--discovery-http-address={host}:0"]
         program = {
             Kind.NSQD: [str(settings.nsqd)],
-            Kind.SYNCED: [str(settings.weir), "serve", f"--bind={host}"],
-            Kind.WRITE: [str(settings.weir), "serve", f"--bind={host}", "--durability=write"],
+            Kind.SYNCED: serve,
+            Kind.WRITE: [*serve, "--durability=write"],
         }[kind]
         self.command = [
             *program,
@@ -346,6 +349,8 @@ def main() -> None:
     options = vars(parser.parse_args())
     names, directory = options.pop("shapes"), options.pop("dir")
 
+    # Unwind as for Ctrl-C, so that no broker or data is left behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(row("Shape", "nsqd", "Weir", "Target", "Weir, `--durability write`", "Target"))
     print("|---" * 6 + "|", flush=True)
     try:

@@ -3,6 +3,7 @@
 mod cli;
 mod links;
 mod logging;
+mod lookup;
 mod serve;
 
 use std::process::ExitCode;
@@ -17,6 +18,7 @@ fn main() -> ExitCode {
     let (program, task) = cli::parse(std::env::args_os().collect());
     let outcome = task.and_then(|task| match task {
         Task::Serve(serve) => serve.run(),
+        Task::Lookup(lookup) => lookup.run(),
         Task::Links(links) => links.run(),
         Task::Tool(tool) => run_tool(*tool),
     });

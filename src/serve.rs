@@ -15,7 +15,7 @@ use serde_json::Map;
 use tokio::runtime::{Builder, Runtime};
 use weirmq_access::Listener;
 use weirmq_engine::{Broker, Driver, Settings};
-use weirmq_nsq::{Config, Server};
+use weirmq_nsq::{Config, LookupServer, Server};
 use weirmq_store::Sizes;
 use weirmq_store::disk::{Disk, OsDisk};
 
@@ -43,6 +43,8 @@ pub struct Serve {
     threads: Option<u16>,
     #[command(flatten)]
     nsq: weirmq_nsq::Options,
+    #[command(flatten)]
+    lookupd: weirmq_nsq::BuiltInLookupOptions,
     #[arg(skip)]
     as_nsqd: bool,
 }
@@ -68,24 +70,18 @@ impl Serve {
             std::process::abort();
         }));
         let logs = logging::start(logging::level(self.nsq.log_level), &self.nsq.log_prefix);
-        let runtime = self.runtime()?;
+        let runtime = runtime(self.threads)?;
         let outcome = runtime.block_on(self.serve(logs));
         runtime.shutdown_background();
         outcome
     }
 
-    /// One core is left for the journal, checkpoints and the kernel's share of the network.
-    fn runtime(&self) -> std::io::Result<Runtime> {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let threads = self.threads.map_or((cores - 1).clamp(1, 8), usize::from);
-        let mut builder =
-            if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-        builder.worker_threads(threads).max_blocking_threads(32).enable_all().build()
-    }
-
     async fn serve(self, logs: Logs) -> anyhow::Result<()> {
         let stop = weirmq_tools::stop_on_signal()?;
-        let config = Config::new(self.nsq.clone(), &self.bind, self.config_keys())?;
+        let mut config = Config::new(self.nsq.clone(), &self.bind, self.config_keys())?;
+        if !self.as_nsqd {
+            config = config.with_lookupd(self.lookupd.clone(), &self.bind);
+        }
         let (broker, driver) = self.open(config.node_id())?;
         let server = Server::bind(config, broker)?;
         self.announce(&server);
@@ -154,7 +150,10 @@ impl Serve {
 
         let mut text = format!("Weir {version} is ready. Data is in {path}; {promise}.\n\n");
         for (name, listener) in listeners {
-            _ = writeln!(text, "  NSQ {name:6} {listener}");
+            _ = writeln!(text, "  NSQ {name:9} {listener}");
+        }
+        for (name, listener) in server.lookupd.iter().flat_map(LookupServer::listeners) {
+            _ = writeln!(text, "  Lookupd {name:5} {listener}");
         }
         let http = match server.requires_https() {
             true => server.https.as_ref().map(|listener| ("https", listener)),
@@ -165,6 +164,15 @@ impl Serve {
         }
         _ = std::io::stdout().write_all(text.as_bytes());
     }
+}
+
+/// One core is left for the journal, checkpoints and the kernel's share of the network.
+pub fn runtime(threads: Option<u16>) -> std::io::Result<Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let threads = threads.map_or((cores - 1).clamp(1, 8), usize::from);
+    let mut builder =
+        if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(threads).max_blocking_threads(32).enable_all().build()
 }
 
 fn curl_line(scheme: &str, listener: &Listener) -> String {

@@ -6,11 +6,15 @@ mod go_flags;
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::{ArgMatches, Args, Command, CommandFactory, FromArgMatches, Parser};
+use anyhow::bail;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Args, Command, CommandFactory, FromArgMatches, Id, Parser};
 use config_file::UnknownKeys;
+use weirmq_nsq::BuiltInLookupOptions;
 use weirmq_tools::{PROGRAMS, Program, Tool};
 
 use crate::links::Links;
+use crate::lookup::Lookup;
 use crate::serve::Serve;
 
 /// A message broker that never loses a confirmed message.
@@ -19,6 +23,8 @@ use crate::serve::Serve;
 pub enum Task {
     /// Run the broker
     Serve(Box<Serve>),
+    /// Run a lookupd on its own, which tells consumers where topics are
+    Lookup(Box<Lookup>),
     #[command(flatten)]
     Tool(Box<Tool>),
     /// Link nsqd, nsq_tail and NSQ's other program names to this binary
@@ -27,7 +33,7 @@ pub enum Task {
 
 /// Every name that the binary answers to besides its own.
 pub fn program_names() -> impl Iterator<Item = &'static str> {
-    ["nsqd"].into_iter().chain(PROGRAMS.iter().map(|program| program.name))
+    ["nsqd", "nsqlookupd"].into_iter().chain(PROGRAMS.iter().map(|program| program.name))
 }
 
 /// Returns the program's name with its task. Exits for `--help` and for bad flags.
@@ -37,6 +43,7 @@ pub fn parse(args: Vec<OsString>) -> (&'static str, anyhow::Result<Task>) {
     let flags = args.get(1..).unwrap_or_default();
     let task = match name {
         "nsqd" => nsqd(flags),
+        "nsqlookupd" => nsqlookupd(flags),
         _ => match Program::find(name) {
             Some(program) => {
                 let (_, matches) = go_flags::parse(program.command(), flags);
@@ -58,6 +65,11 @@ fn weir(args: &[OsString]) -> anyhow::Result<Task> {
             let serve = configured(command, &args[2..], matches, UnknownKeys::Refuse)?;
             Ok(Task::Serve(Box::new(serve)))
         }
+        Some(("lookup", matches)) => {
+            let command = Lookup::augment_args(Command::new("weir lookup"));
+            let lookup = configured(command, &args[2..], matches, UnknownKeys::Refuse)?;
+            Ok(Task::Lookup(Box::new(lookup)))
+        }
         _ => Ok(Task::from_arg_matches(&matches)?),
     }
 }
@@ -67,9 +79,30 @@ fn nsqd(flags: &[OsString]) -> anyhow::Result<Task> {
         .about("Weir as nsqd: the same flags and ports, with every confirm synced")
         .mut_arg("data_path", |arg| arg.default_value(".").help("Where messages are kept"))
         .mut_arg("log_prefix", |arg| arg.default_value("[nsqd] "));
+    let built_in = BuiltInLookupOptions::augment_args(Command::new(""));
+    let built_in: Vec<_> = built_in.get_arguments().map(Arg::get_id).collect();
+    let command = command.mut_args(|arg| {
+        let hidden = arg.is_hide_set() || built_in.contains(&arg.get_id());
+        arg.hide(hidden)
+    });
     let (flags, matches) = go_flags::parse(command.clone(), flags);
+    let given = |id: &&&Id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine);
+    if let Some(id) = built_in.iter().find(given) {
+        bail!(
+            "nsqd has no lookupd inside, and so no --{}; use weir serve",
+            id.as_str().replace('_', "-")
+        );
+    }
     let serve: Serve = configured(command, &flags, &matches, UnknownKeys::Warn)?;
     Ok(Task::Serve(Box::new(serve.like_nsqd())))
+}
+
+fn nsqlookupd(flags: &[OsString]) -> anyhow::Result<Task> {
+    let command = Lookup::augment_args(daemon("nsqlookupd"))
+        .about("Weir as nsqlookupd: the same flags and ports")
+        .mut_arg("log_prefix", |arg| arg.default_value("[nsqlookupd] "));
+    let (flags, matches) = go_flags::parse(command.clone(), flags);
+    Ok(Task::Lookup(Box::new(configured(command, &flags, &matches, UnknownKeys::Warn)?)))
 }
 
 fn daemon(name: &'static str) -> Command {

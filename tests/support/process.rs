@@ -24,12 +24,15 @@ pub fn program(name: &str) -> Command {
 /// A broker with a scratch directory and ports of its own. Dropping it kills it.
 pub struct Weir {
     name: &'static str,
-    flags: Vec<String>,
+    pub flags: Vec<String>,
     pub scratch: TempDir,
     child: Option<Child>,
     pub tcp: String,
     pub http: String,
     pub https: String,
+    /// The built-in lookupd's, which only `weir serve` has.
+    pub lookupd_tcp: String,
+    pub lookupd_http: String,
 }
 
 impl Weir {
@@ -51,7 +54,8 @@ impl Weir {
         let (scratch, any) = (tempfile::tempdir().unwrap(), || "127.0.0.1:0".to_owned());
         fs::create_dir(scratch.path().join("data")).unwrap();
         let flags = flags.iter().map(|&flag| flag.into()).collect();
-        Self { name, flags, scratch, child: None, tcp: any(), http: any(), https: any() }
+        let (tcp, http, https, lookupd_tcp, lookupd_http) = (any(), any(), any(), any(), any());
+        Self { name, flags, scratch, child: None, tcp, http, https, lookupd_tcp, lookupd_http }
     }
 
     pub fn started(mut self) -> Self {
@@ -84,7 +88,8 @@ impl Weir {
         // Its own host, so that while it is down no other test can take its ports.
         let host =
             format!("127.{}.{}.{}:", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
-        for address in [&mut self.tcp, &mut self.http, &mut self.https] {
+        let lookupd = [&mut self.lookupd_tcp, &mut self.lookupd_http];
+        for address in [&mut self.tcp, &mut self.http, &mut self.https].into_iter().chain(lookupd) {
             *address = address.replace("127.0.0.1:", &host);
         }
         let log = File::create(self.scratch.path().join("log")).unwrap();
@@ -94,6 +99,10 @@ impl Weir {
             .arg("--data-path")
             .arg(self.data_path());
         command.args(["--tcp-address", &self.tcp, "--http-address", &self.http]);
+        if self.name == "weir" {
+            command.args(["--discovery-tcp-address", &self.lookupd_tcp]);
+            command.args(["--discovery-http-address", &self.lookupd_http]);
+        }
         command.args(["--https-address", &self.https]).args(&self.flags);
         self.child = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
 
@@ -110,12 +119,14 @@ impl Weir {
         self.get("/info");
         self.tcp = self.announced("TCP").unwrap();
         self.https = self.announced("HTTPS").unwrap_or(self.https.clone());
+        self.lookupd_tcp = self.announced("Lookupd TCP").unwrap_or_default();
+        self.lookupd_http = self.announced("Lookupd HTTP").unwrap_or_default();
         Ok(())
     }
 
     fn announced(&self, listener: &str) -> Option<String> {
-        let (log, marks) =
-            (self.log(), [format!("NSQ {listener} "), format!(" {listener}: listening")]);
+        let (log, nsqd) = (self.log(), format!(" {listener}: listening"));
+        let marks = [format!("NSQ {listener} "), format!("  {listener} "), nsqd];
         let mut whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         let line = whole_lines.find(|line| marks.iter().any(|mark| line.contains(mark)))?;
         line.split_whitespace().last().map(Into::into)
@@ -172,7 +183,7 @@ impl Weir {
     /// The topic's entry in `/stats`, or null.
     pub fn topic_stats(&self, topic: &str) -> Value {
         let path = format!("/stats?format=json&topic={}", topic.replace('#', "%23"));
-        self.get(&path).json()["topics"][0].take()
+        self.get(&path).json()["topics"][0].clone()
     }
 
     /// The channel's entry in `/stats`, or null.

@@ -20,7 +20,8 @@ pub use broker::{Broker, Driver, Log};
 pub use checkpoint::{Snapshot, Written};
 pub use delivery::{Deliveries, Delivery};
 pub use engine::{
-    ChannelStats, ConsumerStats, Engine, Gone, LeaseTerms, LowDisk, Refusal, Settlement, TopicStats,
+    ChannelStats, ConsumerStats, Engine, Gone, LeaseTerms, LowDisk, Name, Refusal, Settlement,
+    TopicStats,
 };
 pub use ids::{ChannelId, ConsumerId, MessageId, TopicId};
 pub use record::{Entry, Lifetime};

@@ -8,8 +8,7 @@ use serde::{Deserialize, Deserializer};
 use weirmq_wire::nsq::AuthReply;
 
 use crate::Options;
-
-const MAX_ANSWER: usize = 16 << 20;
+use crate::fetch::{self, Failure};
 
 pub(crate) struct AuthServers {
     urls: Vec<Url>,
@@ -71,8 +70,6 @@ fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(d: D) -> R
     Ok(Option::deserialize(d)?.unwrap_or_default())
 }
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
 impl AuthServers {
     /// `None` if none is configured.
     pub fn new(options: &Options) -> Result<Option<Self>, String> {
@@ -87,7 +84,7 @@ impl AuthServers {
                 })
         };
         let urls = options.auth_http_addresses.iter().map(url).collect::<Result<_, _>>()?;
-        Ok(Some(Self { urls, http: http_client(options)? }))
+        Ok(Some(Self { urls, http: fetch::client(options, |client| client)? }))
     }
 
     /// Asks each server, from a random one on, until one gives a usable answer.
@@ -117,53 +114,24 @@ impl AuthServers {
             .append_pair("tls", &applicant.tls.to_string());
         url.set_query(Some(&format!("{}&secret={secret}", url.query().unwrap_or_default())));
 
-        let (mut status, mut body) = self.get(url.clone()).await?;
+        let (mut status, mut body) = fetch::get(&self.http, url.clone()).await?;
         if status == StatusCode::FORBIDDEN
             && url.scheme() == "http"
             && let Ok(refusal) = serde_json::from_slice::<serde_json::Value>(&body)
             && let Some(port) = refusal["https_port"].as_u64().and_then(|port| port.try_into().ok())
             && url.set_scheme("https").and(url.set_port(Some(port))).is_ok()
         {
-            (status, body) = self.get(url).await?;
+            (status, body) = fetch::get(&self.http, url).await?;
         }
         if status != StatusCode::OK {
             return Err(format!("it answered {status}").into());
         }
-        Grants::new(serde_json::from_slice(&body)?)
+        // The parser's own message quotes the answer, which may quote the secret.
+        Grants::new(serde_json::from_slice(&body).map_err(|error| {
+            let (line, column) = (error.line(), error.column());
+            format!("its answer is not a ttl with authorizations (line {line}, column {column})")
+        })?)
     }
-
-    async fn get(&self, url: Url) -> Result<(StatusCode, Vec<u8>), Failure> {
-        // The URL holds the secret, so it must stay out of errors.
-        let cause = |error: reqwest::Error| {
-            let error = error.without_url();
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-            causes.last().map(ToString::to_string).unwrap_or_default()
-        };
-        let request = self.http.get(url).header("Accept", "application/vnd.nsq; version=1.0");
-        let (mut response, mut body) = (request.send().await.map_err(cause)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(cause)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_ANSWER {
-                return Err("its answer is over 16 MiB".into());
-            }
-        }
-        Ok((response.status(), body))
-    }
-}
-
-/// For the requests that a node makes itself.
-pub(crate) fn http_client(options: &Options) -> Result<reqwest::Client, String> {
-    // Fails only if it is installed already.
-    _ = weirmq_access::crypto_provider().install_default();
-    reqwest::Client::builder()
-        .no_proxy()
-        .referer(false)
-        .pool_max_idle_per_host(16)
-        .connect_timeout(options.http_client_connect_timeout)
-        .timeout(options.http_client_request_timeout)
-        .build()
-        .map_err(|error| format!("cannot set up an HTTP client: {error}"))
 }
 
 impl Grants {

@@ -2,14 +2,18 @@
 
 mod auth;
 mod clients;
+mod fetch;
 mod http;
+mod listen;
+mod lookup;
 mod members;
 mod node;
 mod options;
 mod stats;
 mod tcp;
 
-pub use node::{Config, Server, StartError};
+pub use lookup::{BuiltInLookupOptions, LookupOptions, LookupServer, LookupTimes};
+pub use node::{Config, Server, StartError, default_node_id};
 pub use options::{LogLevel, Options};
 
 /// The release of NSQ that Weir stands in for. Clients and nsqadmin compare it.

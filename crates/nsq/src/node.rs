@@ -1,9 +1,9 @@
 //! One nsqd: its settings, its listeners, and what its connections share.
 
-use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 use tokio::sync::watch;
@@ -14,6 +14,8 @@ use weirmq_wire::nsq::{is_ephemeral, is_watcher};
 
 use crate::auth::AuthServers;
 use crate::clients::Clients;
+use crate::listen::{announced_host, host_port, hostname, listen_on, port_of, serve_on};
+use crate::lookup::{BuiltInLookupOptions, Discovery, LookupServer};
 use crate::options::{LogLevel, Options, TlsRequired, TlsVersion};
 use crate::stats::{Latencies, statsd};
 use crate::{http, tcp};
@@ -31,6 +33,7 @@ pub enum StartError {
 /// Options that have been checked, with their defaults filled in and their files read.
 pub struct Config {
     options: Options,
+    lookupd: Option<BuiltInLookupOptions>,
     hostname: String,
     tls: Option<Tls>,
     auth: Option<AuthServers>,
@@ -45,14 +48,15 @@ impl Config {
         bind: &str,
         other_keys: Map<String, Value>,
     ) -> Result<Self, StartError> {
-        let hostname = gethostname::gethostname().to_string_lossy().into_owned();
-        let hashed = crc_fast::crc32_iso_hdlc(hostname.as_bytes()) % 1024;
-        if *options.id.get_or_insert(hashed as u16) > 1023 {
+        let hostname = hostname();
+        if *options.id.get_or_insert_with(default_node_id) > 1023 {
             return Err(StartError::Options("--node-id must be 0 to 1023".into()));
         }
         if !(1..=9).contains(&options.max_deflate_level) {
             return Err(StartError::Options("--max-deflate-level must be 1 to 9".into()));
         }
+        // Highest first, as nsqd has them: the text of `/stats` tells them apart only by position.
+        options.e2e_processing_latency_percentiles.sort_by(|a, b| b.total_cmp(a));
         options.tcp_address.get_or_insert_with(|| host_port(bind, 4150));
         options.http_address.get_or_insert_with(|| host_port(bind, 4151));
         options.https_address.get_or_insert_with(|| host_port(bind, 4152));
@@ -62,7 +66,18 @@ impl Config {
         }
         let (tls, auth) =
             (load_tls(&options)?, AuthServers::new(&options).map_err(StartError::Options)?);
-        Ok(Self { options, hostname, tls, auth, other_keys })
+        Ok(Self { options, lookupd: None, hostname, tls, auth, other_keys })
+    }
+
+    /// Adds a lookupd that knows this node. It has no TLS, so a node that refuses all plaintext
+    /// opens only the addresses that are given.
+    pub fn with_lookupd(mut self, mut lookupd: BuiltInLookupOptions, bind: &str) -> Self {
+        if self.options.tls_required != TlsRequired::True {
+            lookupd.discovery_tcp_address.get_or_insert_with(|| host_port(bind, 4160));
+            lookupd.discovery_http_address.get_or_insert_with(|| host_port(bind, 4161));
+        }
+        self.lookupd = Some(lookupd);
+        self
     }
 
     pub fn node_id(&self) -> u16 {
@@ -70,12 +85,8 @@ impl Config {
     }
 }
 
-/// Joins them, with brackets around an IPv6 address.
-pub(crate) fn host_port(host: &str, port: u16) -> String {
-    match host.parse() {
-        Ok(IpAddr::V6(_)) => format!("[{host}]:{port}"),
-        _ => format!("{host}:{port}"),
-    }
+pub fn default_node_id() -> u16 {
+    (crc_fast::crc32_iso_hdlc(hostname().as_bytes()) % 1024) as u16
 }
 
 fn load_tls(options: &Options) -> Result<Option<Tls>, StartError> {
@@ -109,6 +120,7 @@ pub(crate) struct Node {
     pub tls: Option<Tls>,
     pub auth: Option<AuthServers>,
     pub clients: Clients,
+    pub discovery: Arc<Discovery>,
     pub latencies: Latencies,
     /// The two options that can be changed while running.
     pub log_level: watch::Sender<LogLevel>,
@@ -137,28 +149,20 @@ pub struct Server {
     pub tcp: Option<Listener>,
     pub http: Option<Listener>,
     pub https: Option<Listener>,
+    pub lookupd: Option<LookupServer>,
 }
 
 impl Server {
     pub fn bind(config: Config, broker: Broker) -> Result<Self, StartError> {
-        let Config { mut options, hostname, tls, auth, other_keys } = config;
-        let bind = |address: Option<&str>, flag| {
-            address
-                .filter(|address| !address.is_empty())
-                .map(|a| Listener::bind(a, flag))
-                .transpose()
-        };
-        let tcp = bind(options.tcp_address.as_deref(), "tcp-address")?;
-        let http = bind(options.http_address.as_deref(), "http-address")?;
-        let https = bind(tls.as_ref().and(options.https_address.as_deref()), "https-address")?;
+        let Config { mut options, lookupd, hostname, tls, auth, other_keys } = config;
+        let tcp = listen_on(options.tcp_address.as_deref(), "tcp-address")?;
+        let http = listen_on(options.http_address.as_deref(), "http-address")?;
+        let https = listen_on(tls.as_ref().and(options.https_address.as_deref()), "https-address")?;
+        let lookupd = lookupd.map(|own| LookupServer::built_in(&own, &options.broadcast_address));
+        let lookupd = lookupd.transpose()?.flatten();
 
-        let address = |listener: &Option<Listener>| listener.as_ref()?.address();
-        let port = |listener| address(listener).map(|address| address.port());
-        let ports = Ports { tcp: port(&tcp), http: port(&http), https: port(&https) };
-        if options.broadcast_address.is_empty() {
-            let bound = address(&tcp).map(|address| address.ip()).filter(|ip| !ip.is_unspecified());
-            options.broadcast_address = bound.map_or(hostname.clone(), |ip| ip.to_string());
-        }
+        let ports = Ports { tcp: port_of(&tcp), http: port_of(&http), https: port_of(&https) };
+        options.broadcast_address = announced_host(&options.broadcast_address, &tcp);
         for (announced, port) in [
             (&mut options.broadcast_tcp_port, ports.tcp),
             (&mut options.broadcast_http_port, ports.http),
@@ -168,7 +172,10 @@ impl Server {
             }
         }
 
+        let built_in = lookupd.as_ref().map(|server| server.lookupd.clone());
+        let discovery = Discovery::new(&options, broker.clone(), built_in);
         let node = Node {
+            discovery: discovery.map_err(StartError::Options)?,
             broker,
             other_keys,
             hostname,
@@ -183,7 +190,7 @@ impl Server {
             stopping: CancellationToken::new(),
             options,
         };
-        Ok(Self { node: Arc::new(node), tcp, http, https })
+        Ok(Self { node: Arc::new(node), tcp, http, https, lookupd })
     }
 
     /// Follows `PUT /config/log_level`.
@@ -198,11 +205,13 @@ impl Server {
 
     /// Serves until `stop`, then answers what has been asked and closes every connection.
     pub async fn run(self, stop: CancellationToken) {
-        let Self { node, tcp, http, https } = self;
+        let Self { node, tcp, http, https, lookupd } = self;
         tokio::join!(
-            node.listen(tcp, tcp::serve),
-            node.listen(http, http::serve_plain),
-            node.listen(https, http::serve_tls),
+            serve_on(tcp, &node.stopping, &node, tcp::serve),
+            serve_on(http, &node.stopping, &node, http::serve_plain),
+            serve_on(https, &node.stopping, &node, http::serve_tls),
+            OptionFuture::from(lookupd.map(|lookupd| lookupd.run(node.stopping.clone()))),
+            node.discovery.run(node.lookupds.subscribe(), node.stopping.cancelled()),
             node.stopping.run_until_cancelled(statsd::run(&node)),
             async {
                 stop.cancelled().await;
@@ -210,17 +219,5 @@ impl Server {
                 node.clients.stop_all();
             },
         );
-    }
-}
-
-impl Node {
-    async fn listen<F: Future<Output = ()> + Send + 'static>(
-        self: &Arc<Self>,
-        listener: Option<Listener>,
-        serve: fn(Arc<Self>, weirmq_access::Connection) -> F,
-    ) {
-        if let Some(listener) = listener {
-            listener.run(&self.stopping, |connection| serve(self.clone(), connection)).await;
-        }
     }
 }

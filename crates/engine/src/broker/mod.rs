@@ -19,6 +19,7 @@ use weirmq_store::{Error, Index, Result, Runs, SegmentReader, Store};
 
 use crate::{
     ConsumerId, Deliveries, Engine, Lifetime, LowDisk, Now, Refusal, Settings, Settlement, Signal,
+    TopicId,
 };
 
 #[derive(Clone)]
@@ -72,19 +73,44 @@ impl Broker {
     /// Publishes, waiting first for the disk to catch up and then for the confirmation.
     pub async fn publish(
         &self,
-        topic: (&str, Lifetime),
+        (name, lifetime): (&str, Lifetime),
+        runs: Runs,
+        delay: Duration,
+    ) -> Result<(), LowDisk> {
+        self.publish_to(
+            |engine, _, now| Some(engine.create_topic(name, lifetime, now)),
+            runs,
+            delay,
+        )
+        .await
+    }
+
+    /// The same, to the topic that `find` gives. It may put that off, as in [`Self::until`].
+    pub async fn publish_to(
+        &self,
+        find: impl Fn(&mut Engine, &Signal, Now) -> Option<TopicId>,
         mut runs: Runs,
         delay: Duration,
     ) -> Result<(), LowDisk> {
+        let index = self.until(|engine, signal, now| {
+            let topic = find(engine, signal, now)?;
+            Refusal::unless_busy(engine.publish_to(topic, &mut runs, delay, signal, now))
+        });
+        self.wait_for(index.await?).await;
+        Ok(())
+    }
+
+    /// Takes turns until `work` gives something. When it does not, it must have arranged for the
+    /// signal to be raised.
+    pub async fn until<T>(
+        &self,
+        mut work: impl FnMut(&mut Engine, &Signal, Now) -> Option<T>,
+    ) -> T {
         let signal = Signal::default();
         loop {
-            match self.with(|engine, now| engine.publish(topic, &mut runs, delay, &signal, now)) {
-                Ok(index) => {
-                    self.wait_for(index).await;
-                    return Ok(());
-                }
-                Err(Refusal::Busy) => signal.wait().await,
-                Err(Refusal::LowDisk(low)) => return Err(low),
+            match self.with(|engine, now| work(engine, &signal, now)) {
+                Some(outcome) => return outcome,
+                None => signal.wait().await,
             }
         }
     }

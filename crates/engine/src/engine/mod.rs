@@ -4,6 +4,7 @@
 //! after [`Engine::committed`].
 
 mod consume;
+mod names;
 mod outbox;
 mod publish;
 mod stats;
@@ -14,6 +15,8 @@ use std::sync::Arc;
 
 use consume::Consumer;
 pub use consume::{Gone, LeaseTerms, Settlement};
+pub use names::Name;
+use names::NameWatch;
 use outbox::{Outbox, Urgency};
 pub use publish::{LowDisk, Refusal};
 pub use stats::{ChannelStats, ConsumerStats, TopicStats};
@@ -40,8 +43,7 @@ pub struct Engine {
     last_consumer: u64,
     /// Publishers that were told to wait.
     held_back: Vec<Signal>,
-    /// Signalled when a topic or channel is created or deleted.
-    topology_watchers: Vec<Signal>,
+    name_watch: Option<NameWatch>,
 }
 
 /// The part of a topic that ends with the process.
@@ -81,7 +83,7 @@ impl Engine {
             consumers: IdMap::default(),
             last_consumer: 0,
             held_back: Vec::new(),
-            topology_watchers: Vec::new(),
+            name_watch: None,
         };
         engine.rebuild_queues(now);
         Ok((engine, store))

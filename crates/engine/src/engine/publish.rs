@@ -20,6 +20,17 @@ pub enum Refusal {
     LowDisk(LowDisk),
 }
 
+impl Refusal {
+    /// `None` if it is only a matter of waiting.
+    pub fn unless_busy<T>(outcome: Result<T, Self>) -> Option<Result<T, LowDisk>> {
+        match outcome {
+            Ok(value) => Some(Ok(value)),
+            Err(Self::LowDisk(low)) => Some(Err(low)),
+            Err(Self::Busy) => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "low disk space: {} MiB free, {} MiB needed; publishing resumes once there is room",
@@ -51,17 +62,26 @@ impl Engine {
         signal: &Signal,
         now: Now,
     ) -> Result<Index, Refusal> {
-        let existing = self.topic(name);
-        let durable =
-            existing.map_or(lifetime == Lifetime::Durable, |id| self.state.is_durable(id));
-        if durable {
-            self.check_disk(runs.size()).map_err(Refusal::LowDisk)?;
-            if self.is_busy() {
-                self.held_back.push(signal.clone());
-                return Err(Refusal::Busy);
-            }
+        if lifetime == Lifetime::Durable && self.topic(name).is_none() {
+            self.check_room(runs.size(), signal)?;
         }
-        let topic = existing.unwrap_or_else(|| self.create_topic(name, lifetime, now));
+        let topic = self.create_topic(name, lifetime, now);
+        self.publish_to(topic, runs, delay, signal, now)
+    }
+
+    /// The same, for a topic that was found or created in this turn.
+    pub fn publish_to(
+        &mut self,
+        topic: TopicId,
+        runs: &mut Runs,
+        delay: Duration,
+        signal: &Signal,
+        now: Now,
+    ) -> Result<Index, Refusal> {
+        let durable = self.state.is_durable(topic);
+        if durable {
+            self.check_room(runs.size(), signal)?;
+        }
 
         let state = &self.state.topics[&topic];
         let mut room = if !durable && state.is_holding() {
@@ -94,6 +114,15 @@ impl Engine {
             self.outbox.published(topic, end);
         }
         Ok(self.confirm_point())
+    }
+
+    pub(super) fn check_room(&mut self, size: u64, signal: &Signal) -> Result<(), Refusal> {
+        self.check_disk(size).map_err(Refusal::LowDisk)?;
+        if self.is_busy() {
+            self.held_back.push(signal.clone());
+            return Err(Refusal::Busy);
+        }
+        Ok(())
     }
 
     /// Whether there is disk for `size` more bytes of messages, in the journal and in a segment.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::publish::Arrival;
 use super::timers::Timer;
 use super::{Engine, LiveTopic, Urgency};
+use crate::Now;
 use crate::ids::{self, ChannelId, TopicId};
 use crate::leases::Leases;
 use crate::queue::Queue;
 use crate::record::{Lifetime, Record};
-use crate::{Now, Signal};
 
 impl Engine {
     pub fn topic(&self, name: &str) -> Option<TopicId> {
@@ -34,14 +34,9 @@ impl Engine {
             .collect()
     }
 
-    /// Raises `signal` whenever [`Self::names`] changes.
-    pub fn watch_names(&mut self, signal: &Signal) {
-        self.topology_watchers.push(signal.clone());
-    }
-
     fn change_names(&mut self, record: Record, urgency: Urgency) {
+        self.note_names(&record);
         self.decide(record, urgency);
-        self.topology_watchers.iter().for_each(Signal::raise);
     }
 
     /// Returns the topic of this name, creating it if there is none.

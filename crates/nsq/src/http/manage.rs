@@ -3,7 +3,7 @@
 use hyper::Uri;
 
 use super::api::{self, ApiError, Query, Response};
-use crate::node::{Node, channel_lifetime, topic_lifetime};
+use crate::node::{Node, channel_lifetime};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Change {
@@ -25,7 +25,10 @@ impl Change {
 
 pub(super) async fn create_topic(node: &Node, uri: &Uri) -> Result<Response, ApiError> {
     let name = Query::of(uri)?.name("topic", "INVALID_TOPIC")?;
-    node.broker.change(|engine, now| engine.create_topic(&name, topic_lifetime(&name), now)).await;
+    let created = node.broker.until(|engine, signal, now| {
+        node.discovery.topic(&name, engine, signal, now).map(|_| engine.confirm_point())
+    });
+    node.broker.wait_for(created.await).await;
     Ok(api::text(""))
 }
 

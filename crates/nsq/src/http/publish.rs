@@ -9,7 +9,7 @@ use weirmq_engine::Runs;
 
 use super::api::{self, ApiError, Query, Response};
 use crate::members::{BadBatch, Members};
-use crate::node::{Node, topic_lifetime};
+use crate::node::Node;
 
 pub(super) async fn one(node: &Node, uri: &Uri, body: Incoming) -> Result<Response, ApiError> {
     let body = api::read_body(body, node.options.max_msg_size, "MSG_TOO_BIG").await?;
@@ -69,7 +69,8 @@ async fn publish(
         query.get("defer").map_or(Ok(0), |millis| millis.parse()).map(Duration::from_millis);
     let delay = delay.ok().filter(|&delay| delay <= node.options.max_req_timeout);
     let delay = delay.ok_or(ApiError::bad_request("INVALID_DEFER"))?;
-    Ok(match node.broker.publish((topic, topic_lifetime(topic)), runs, delay).await {
+    let find = |engine: &mut _, signal: &_, now| node.discovery.topic(topic, engine, signal, now);
+    Ok(match node.broker.publish_to(find, runs, delay).await {
         Ok(()) => api::text("OK"),
         Err(low) => {
             let body = json!({ "message": "LOW_DISK_SPACE", "detail": low.to_string() });

@@ -141,11 +141,11 @@ type Consumers = HashMap<ConsumerId, Client>;
 impl Stats {
     pub fn gather(node: &Node, filter: &Filter<'_>) -> Self {
         let mut found = node.broker.with(|engine, _| engine.stats(filter.topic, filter.channel));
-        found.retain(|topic| filter.channel.is_none() || !topic.channels.is_empty());
         let missed = found.is_empty() && filter.topic.is_some();
+        found.retain(|topic| filter.channel.is_none() || !topic.channels.is_empty());
 
         let (mut consumers, mut producers) = (Consumers::new(), Vec::new());
-        for connected in if filter.clients { node.clients.all() } else { Vec::new() } {
+        for connected in if filter.clients && !missed { node.clients.all() } else { Vec::new() } {
             let details = connected.details.lock();
             if let Some(id) = details.consumer {
                 consumers.insert(id, Client::new(&connected, &details, filter));

@@ -11,7 +11,8 @@ use weirmq_wire::nsq::is_ephemeral;
 
 use super::latency::Latency;
 use super::{Filter, Stats};
-use crate::node::{Node, host_port};
+use crate::listen::host_port;
+use crate::node::Node;
 
 pub(crate) async fn run(node: &Node) {
     let options = &node.options;

@@ -125,7 +125,7 @@ impl<'a> Command<'a> {
 }
 
 /// A client's word, safe to log.
-pub(super) fn shown(word: &[u8]) -> impl Display {
+pub(crate) fn shown(word: &[u8]) -> impl Display {
     word[..word.len().min(80)].escape_ascii()
 }
 

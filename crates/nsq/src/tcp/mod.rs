@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use bytes::Buf;
 use command::Fatal;
+pub(crate) use command::shown;
 use identify::Upgrade;
 use reader::{Action, Errand, Reader};
 use session::Session;

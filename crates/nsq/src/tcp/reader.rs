@@ -232,6 +232,7 @@ impl Reader {
     fn finishes(&mut self, input: &mut &[u8]) {
         while let Some(rest) = input.strip_prefix(b"FIN ")
             && let Some((id, [b'\n', rest @ ..])) = rest.split_first_chunk()
+            && let Some(id) = known_id(id)
         {
             self.settle(id, Settlement::Finish);
             *input = rest;
@@ -239,15 +240,14 @@ impl Reader {
     }
 
     #[inline]
-    fn settle(&mut self, id: &[u8; ID_LEN], settlement: Settlement) {
-        match (parse_id(id).filter(|&id| id < MessageId::MAX), self.actions.back_mut()) {
-            (Some(id), Some(Action::Settle { ids, settlement: same }))
+    fn settle(&mut self, id: MessageId, settlement: Settlement) {
+        match self.actions.back_mut() {
+            Some(Action::Settle { ids, settlement: same })
                 if ids.end == id && *same == settlement =>
             {
                 ids.end += 1;
             }
-            (Some(id), _) => self.actions.push_back(Action::Settle { ids: id..id + 1, settlement }),
-            (None, _) => self.actions.push_back(Action::SettleUnknown { id: *id, settlement }),
+            _ => self.actions.push_back(Action::Settle { ids: id..id + 1, settlement }),
         }
     }
 
@@ -311,7 +311,10 @@ impl Reader {
             }
             Command::Settle { id, settlement } => {
                 only_if(state != State::Init, settle_verb(settlement))?;
-                self.settle(&id, settlement);
+                match known_id(&id) {
+                    Some(id) => self.settle(id, settlement),
+                    None => self.actions.push_back(Action::SettleUnknown { id, settlement }),
+                }
             }
             Command::Cls => {
                 only_if(state == State::Subscribed, "CLS")?;
@@ -387,6 +390,12 @@ impl Reader {
             (short(&asked.user_agent), self.terms.sample_rate);
         Ok(())
     }
+}
+
+/// `None` for an id that this server cannot have given out.
+#[inline]
+fn known_id(id: &[u8; ID_LEN]) -> Option<MessageId> {
+    parse_id(id).filter(|&id| id < MessageId::MAX)
 }
 
 /// A length and that many bytes, once they are all there. The length is judged at once.

@@ -75,7 +75,7 @@ impl Session {
         self.replies.len()
     }
 
-    /// Carries out `actions`, but for those behind a publish that has to wait, and takes up to
+    /// Carries out `actions`, but for those behind one that has to wait, and takes up to
     /// about `budget` bytes of messages.
     pub fn turn(&mut self, actions: &mut VecDeque<Action>, budget: u64) {
         if actions.is_empty() && self.replies.is_empty() && self.subscription.is_none() {
@@ -118,8 +118,11 @@ impl Session {
     ) -> Option<Action> {
         match action {
             Action::Publish { ref topic, how, ref mut runs, commands } => {
-                let (count, target) = (runs.count(), (&**topic, topic_lifetime(topic)));
-                match engine.publish(target, runs, how.delay(), &self.client.signal, now) {
+                let (count, signal) = (runs.count(), &self.client.signal);
+                let Some(id) = self.node.discovery.topic(topic, engine, signal, now) else {
+                    return Some(action);
+                };
+                match engine.publish_to(id, runs, how.delay(), signal, now) {
                     Ok(index) => {
                         *details.published.entry(topic.clone()).or_default() += count;
                         self.replies.push_back((index, Reply::Ok(commands)));
@@ -134,8 +137,11 @@ impl Session {
                     }
                 }
             }
-            Action::Subscribe { topic, channel, terms, sample_rate } => {
-                match self.subscribe((&topic, &channel), terms, sample_rate, engine, now) {
+            Action::Subscribe { ref topic, ref channel, terms, sample_rate } => {
+                if self.node.discovery.topic(topic, engine, &self.client.signal, now).is_none() {
+                    return Some(action);
+                }
+                match self.subscribe((topic, channel), terms, sample_rate, engine, now) {
                     Ok(subscription) => {
                         details.consumer = Some(subscription.consumer);
                         self.replies.push_back((subscription.confirmed_at, Reply::Ok(1)));
