@@ -1,6 +1,7 @@
 //! The `weir` binary. Called through a link with one of NSQ's program names, it is that program.
 
 mod cli;
+mod import;
 mod links;
 mod logging;
 mod lookup;
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
     let outcome = task.and_then(|task| match task {
         Task::Serve(serve) => serve.run(),
         Task::Lookup(lookup) => lookup.run(),
+        Task::Import(import) => import.run(),
         Task::Links(links) => links.run(),
         Task::Tool(tool) => run_tool(*tool),
     });

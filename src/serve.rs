@@ -19,6 +19,7 @@ use weirmq_nsq::{Config, LookupServer, Server};
 use weirmq_store::Sizes;
 use weirmq_store::disk::{Disk, OsDisk};
 
+use crate::import;
 use crate::logging::{self, Logs};
 
 #[derive(clap::Args)]
@@ -83,12 +84,16 @@ impl Serve {
             config = config.with_lookupd(self.lookupd.clone(), &self.bind);
         }
         let (broker, driver) = self.open(config.node_id())?;
-        let server = Server::bind(config, broker)?;
-        self.announce(&server);
-        tokio::spawn(logs.follow(server.log_level()));
-        // A task of its own, so that accepting stays on the threads that serve.
-        let serving = tokio::spawn(server.run(stop));
-        driver.run(async { _ = serving.await }).await?;
+        drive(driver, async {
+            let imported = stop.run_until_cancelled(import::at_start(self.data_path(), &broker));
+            let Some(()) = imported.await.transpose()? else { return Ok(()) };
+            let server = Server::bind(config, broker)?;
+            self.announce(&server);
+            tokio::spawn(logs.follow(server.log_level()));
+            // A task of its own, so that accepting stays on the threads that serve.
+            Ok(tokio::spawn(server.run(stop)).await?)
+        })
+        .await?;
         tracing::info!("stopped cleanly");
         Ok(())
     }
@@ -164,6 +169,16 @@ impl Serve {
         }
         _ = std::io::stdout().write_all(text.as_bytes());
     }
+}
+
+/// Does the broker's own work for as long as `work` lasts, and then seals its journal.
+pub async fn drive<T>(
+    driver: Driver,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let mut outcome = None;
+    driver.run(async { outcome = Some(work.await) }).await?;
+    outcome.context("the broker stopped of its own accord")?
 }
 
 /// One core is left for the journal, checkpoints and the kernel's share of the network.

@@ -13,6 +13,7 @@ use config_file::UnknownKeys;
 use weirmq_nsq::BuiltInLookupOptions;
 use weirmq_tools::{PROGRAMS, Program, Tool};
 
+use crate::import::Import;
 use crate::links::Links;
 use crate::lookup::Lookup;
 use crate::serve::Serve;
@@ -25,6 +26,8 @@ pub enum Task {
     Serve(Box<Serve>),
     /// Run a lookupd on its own, which tells consumers where topics are
     Lookup(Box<Lookup>),
+    /// Copy a stopped nsqd's topics, channels and messages into a data path
+    Import(Import),
     #[command(flatten)]
     Tool(Box<Tool>),
     /// Link nsqd, nsq_tail and NSQ's other program names to this binary

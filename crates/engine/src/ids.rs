@@ -5,6 +5,11 @@ use std::collections::HashMap;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicId(pub(crate) u64);
 
+impl TopicId {
+    /// No topic has it. What belongs to none is stored under it.
+    pub(crate) const NONE: Self = Self(0);
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChannelId {
     pub(crate) topic: TopicId,

@@ -21,7 +21,7 @@ pub use checkpoint::{Snapshot, Written};
 pub use delivery::{Deliveries, Delivery};
 pub use engine::{
     ChannelStats, ConsumerStats, Engine, Gone, LeaseTerms, LowDisk, Name, Refusal, Settlement,
-    TopicStats,
+    Share, TopicStats,
 };
 pub use ids::{ChannelId, ConsumerId, MessageId, TopicId};
 pub use record::{Entry, Lifetime};

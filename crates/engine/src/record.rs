@@ -76,6 +76,11 @@ pub(crate) enum Record {
         channel: ChannelId,
         offsets: Range<Offset>,
     },
+    /// An empty value removes it.
+    Bookmark {
+        key: Arc<str>,
+        value: Bytes,
+    },
 }
 
 impl Record {
@@ -91,12 +96,17 @@ impl Record {
             | Self::PauseChannel { channel, .. }
             | Self::Mark { channel, .. }
             | Self::Finish { channel, .. } => channel.topic,
+            Self::Bookmark { .. } => TopicId::NONE,
         }
     }
 
     /// About as many bytes as it encodes to.
     pub fn size(&self) -> u64 {
-        24 + if let Self::Publish { run, .. } = self { run.size() } else { 0 }
+        24 + match self {
+            Self::Publish { run, .. } => run.size(),
+            Self::Bookmark { key, value } => (key.len() + value.len()) as u64,
+            _ => 0,
+        }
     }
 
     /// A tag, the topic, then the fields. Tags are part of the stored format.
@@ -135,6 +145,11 @@ impl Record {
                 start(10, &[channel.number]);
                 codec::put_range(out, offsets);
             }
+            Self::Bookmark { key, value } => {
+                start(11, &[]);
+                codec::put_bytes(out, key.as_bytes());
+                codec::put_bytes(out, value);
+            }
         }
     }
 
@@ -165,6 +180,7 @@ impl Record {
             },
             9 => Self::Mark { channel: channel(r)?, offsets: r.range()?, mark: Mark::decode(r)? },
             10 => Self::Finish { channel: channel(r)?, offsets: r.range()? },
+            11 => Self::Bookmark { key: decode_name(r)?, value: r.bytes()?.to_vec().into() },
             _ => return None,
         })
     }

@@ -4,6 +4,7 @@ mod auth;
 mod clients;
 mod fetch;
 mod http;
+pub mod import;
 mod listen;
 mod lookup;
 mod members;

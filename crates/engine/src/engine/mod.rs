@@ -4,6 +4,7 @@
 //! after [`Engine::committed`].
 
 mod consume;
+mod import;
 mod names;
 mod outbox;
 mod publish;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use consume::Consumer;
 pub use consume::{Gone, LeaseTerms, Settlement};
+pub use import::Share;
 pub use names::Name;
 use names::NameWatch;
 use outbox::{Outbox, Urgency};

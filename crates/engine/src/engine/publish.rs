@@ -127,9 +127,13 @@ impl Engine {
 
     /// Whether there is disk for `size` more bytes of messages, in the journal and in a segment.
     pub fn check_disk(&self, size: u64) -> Result<(), LowDisk> {
-        let needed = self.settings.sizes.headroom().max(self.settings.min_free_disk) + 2 * size;
+        let needed = self.disk_floor() + 2 * size;
         let free = self.housekeeping.free_disk;
         if free < needed { Err(LowDisk { free, needed }) } else { Ok(()) }
+    }
+
+    pub(super) fn disk_floor(&self) -> u64 {
+        self.settings.sizes.headroom().max(self.settings.min_free_disk)
     }
 
     fn is_busy(&self) -> bool {

@@ -1,5 +1,6 @@
-//! The state as a checkpoint stores it: two counters, then each durable topic followed by its
-//! extents. The extents are written apart, since they are known only once the segment is.
+//! The state as a checkpoint stores it: two counters, the bookmarks, then each durable topic
+//! followed by its extents. The extents are written apart, since they are known only once the
+//! segment is.
 
 use weirmq_store::Extent;
 use weirmq_store::codec::{self, Reader};
@@ -14,6 +15,11 @@ impl State {
     pub fn encode_counters(&self, out: &mut Vec<u8>) {
         codec::put(out, self.last_number);
         codec::put(out, self.retired_serial);
+        for (key, value) in &self.bookmarks {
+            codec::put(out, TopicId::NONE.0);
+            codec::put_bytes(out, key.as_bytes());
+            codec::put_bytes(out, value);
+        }
     }
 
     pub fn restore(image: &[u8]) -> Option<Self> {
@@ -22,7 +28,12 @@ impl State {
             (state.last_number, state.retired_serial) = (reader.get()?, reader.get()?);
         }
         while !reader.is_empty() {
-            state.add(TopicId(reader.get()?), Topic::decode(&mut reader)?)?;
+            match TopicId(reader.get()?) {
+                TopicId::NONE => {
+                    state.bookmarks.insert(decode_name(&mut reader)?, reader.bytes()?.into());
+                }
+                id => state.add(id, Topic::decode(&mut reader)?)?,
+            }
         }
         Some(state)
     }

@@ -27,6 +27,7 @@ pub(crate) struct State {
     pub retired_serial: u64,
     /// Bytes of durable messages that are in memory and in no segment.
     pub memory: u64,
+    pub bookmarks: BTreeMap<Arc<str>, Box<[u8]>>,
 }
 
 impl State {
@@ -60,6 +61,13 @@ impl State {
             Record::CreateChannel { channel, .. } => {
                 self.last_number = self.last_number.max(channel.number);
                 self.change(channel.topic, |topic| topic.apply(record))?
+            }
+            Record::Bookmark { key, value } => {
+                match value.is_empty() {
+                    true => self.bookmarks.remove(key),
+                    false => self.bookmarks.insert(key.clone(), value[..].into()),
+                };
+                Some(())
             }
             _ => self.change(record.topic(), |topic| topic.apply(record))?,
         }

@@ -77,7 +77,9 @@ impl Topic {
 
     pub(super) fn apply(&mut self, record: &Record) -> Option<()> {
         match record {
-            Record::CreateTopic { .. } | Record::DeleteTopic { .. } => return None,
+            Record::CreateTopic { .. } | Record::DeleteTopic { .. } | Record::Bookmark { .. } => {
+                return None;
+            }
             Record::Publish { due, run, .. } => {
                 let first = self.messages.end();
                 if *due != Due::AT_ONCE {
