@@ -35,10 +35,9 @@ fn within(field: &str, value: i64, least: i64, most: i64) -> Result<i64, Fatal> 
     if (least..=most).contains(&value) {
         return Ok(value);
     }
-    Err(Fatal::new(
-        "E_BAD_BODY",
-        format_args!("IDENTIFY {field} ({value}) is invalid: use {least} to {most}"),
-    ))
+    // nsqd's very words, which clients compare whole; so the range goes to the log instead.
+    tracing::warn!("a client asked for {field} {value}, where {least} to {most} is allowed");
+    Err(Fatal::new("E_BAD_BODY", format_args!("IDENTIFY {field} ({value}) is invalid")))
 }
 
 impl Terms {
