@@ -24,7 +24,7 @@ pub fn sized(body: impl AsRef<[u8]>) -> Vec<u8> {
     [&(body.as_ref().len() as u32).to_be_bytes(), body.as_ref()].concat()
 }
 
-pub struct Conn(pub BufReader<TcpStream>);
+pub struct Conn<S = TcpStream>(pub BufReader<S>);
 
 impl Conn {
     pub fn open(address: &str) -> Self {
@@ -39,10 +39,13 @@ impl Conn {
         stream.set_nodelay(true).unwrap();
         Self(BufReader::new(stream))
     }
+}
 
+impl<S: Read + Write> Conn<S> {
     /// A connection that has closed shows in the next frame.
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
-        _ = self.0.get_mut().write_all(bytes.as_ref());
+        let stream = self.0.get_mut();
+        _ = stream.write_all(bytes.as_ref()).and_then(|()| stream.flush());
         self
     }
 
@@ -60,6 +63,12 @@ impl Conn {
     pub fn identify(mut self, json: &str) -> Self {
         self.send_with("IDENTIFY", json).ok();
         self
+    }
+
+    /// Sends `body` after `line`, and returns the JSON that answers it.
+    #[track_caller]
+    pub fn ask(&mut self, line: &str, body: impl ToString) -> serde_json::Value {
+        serde_json::from_str(&self.send_with(line, body.to_string()).response()).unwrap()
     }
 
     #[track_caller]
