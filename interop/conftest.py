@@ -1,0 +1,95 @@
+"""A real broker, certificates and an auth server for the pynsq tests."""
+
+import json
+import os
+import ssl
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+HERE = Path(__file__).parent
+BINARY = os.environ.get("WEIR_BINARY", HERE.parent / "target/debug/weir")
+
+
+class Broker:
+    def __init__(self, data, flags):
+        self.command = [BINARY, "serve", "--data-path", data, *flags]
+        self.command += [f"--{name}-address=127.0.0.1:0" for name in ("http", "https")]
+        self.command += ["--discovery-tcp-address=", "--discovery-http-address="]
+        self.tcp = "127.0.0.1:0"
+        self.start()
+
+    def start(self):
+        """Starts it on the address that it had before, if any."""
+        command = [*self.command, "--tcp-address", self.tcp]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        announced = (line.split()[-1] for line in self.process.stdout if "NSQ TCP" in line)
+        self.tcp = next(announced, None)
+        assert self.tcp, "the broker did not start"
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a broker with the flags given."""
+    started = []
+
+    def start(*flags):
+        started.append(Broker(tmp_path / str(len(started)), flags))
+        return started[-1]
+
+    yield start
+    for broker in started:
+        broker.kill()
+
+
+@pytest.fixture(scope="session")
+def certs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("certs")
+    subprocess.run([HERE / "make-certs.sh", folder], check=True)
+    return folder
+
+
+class AuthHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        query = parse_qs(urlsplit(self.path).query)
+        self.server.asked.append(query)
+        grant = {"topic": ".*", "channels": [".*"], "permissions": ["publish", "subscribe"]}
+        if not isinstance(self.connection, ssl.SSLSocket):
+            status, answer = 403, {"message": "TLS_REQUIRED", "https_port": self.server.https_port}
+        elif query["secret"] == ["sesame"]:
+            status, answer = 200, {"ttl": 60, "authorizations": [grant]}
+        else:
+            status, answer = 403, {}
+        body = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def auth_server(certs, monkeypatch):
+    """Sends its callers on to HTTPS, where it grants everything to the secret `sesame`.
+
+    Gives the broker's flag for it, and the list of queries that arrive over HTTPS.
+    """
+    monkeypatch.setenv("SSL_CERT_FILE", str(certs / "ca.pem"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certs / "server.pem", certs / "server.key")
+    plain, secure = servers = [ThreadingHTTPServer(("127.0.0.1", 0), AuthHandler) for _ in range(2)]
+    secure.socket = context.wrap_socket(secure.socket, server_side=True)
+    for server in servers:
+        server.asked, server.https_port = [], secure.server_port
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"--auth-http-address=127.0.0.1:{plain.server_port}", secure.asked
+    for server in servers:
+        server.shutdown()
+        server.server_close()
