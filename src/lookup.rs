@@ -25,9 +25,7 @@ impl Lookup {
             let stop = weirmq_tools::stop_on_signal()?;
             let server = LookupServer::bind(&self.options, &self.bind)?;
             tracing::info!("{}", weirmq_nsq::version_line("nsqlookupd"));
-            for (name, listener) in server.listeners() {
-                tracing::info!("{name}: listening on {listener}");
-            }
+            serve::log_listeners(server.listeners(), self.options.tcp_address.is_none());
             tokio::spawn(server.run(stop)).await?;
             tracing::info!("stopped cleanly");
             Ok(())

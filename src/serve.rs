@@ -146,11 +146,10 @@ impl Serve {
         let (version, path) = (env!("CARGO_PKG_VERSION"), self.data_path().display());
         let listeners = [("TCP", &server.tcp), ("HTTP", &server.http), ("HTTPS", &server.https)];
         let listeners =
-            listeners.iter().filter_map(|(name, listener)| Some((name, listener.as_ref()?)));
+            listeners.into_iter().filter_map(|(name, listener)| Some((name, listener.as_ref()?)));
         if self.as_nsqd {
             tracing::info!("{}; data in {path}; {promise}", weirmq_nsq::version_line("nsqd"));
-            return listeners
-                .for_each(|(name, listener)| tracing::info!("{name}: listening on {listener}"));
+            return log_listeners(listeners, self.nsq.tcp_address.is_none());
         }
 
         let mut text = format!("Weir {version} is ready. Data is in {path}; {promise}.\n\n");
@@ -168,6 +167,23 @@ impl Serve {
             _ = writeln!(text, "\nTry it:\n  {}", curl_line(scheme, listener));
         }
         _ = std::io::stdout().write_all(text.as_bytes());
+    }
+}
+
+/// NSQ's daemons listen on every interface by default, so a command line that was written for them
+/// is told when it has got less.
+pub fn log_listeners<'a>(
+    listeners: impl Iterator<Item = (&'static str, &'a Listener)>,
+    by_default: bool,
+) {
+    for (name, listener) in listeners {
+        tracing::info!("{name}: listening on {listener}");
+        let is_local = listener.address().is_some_and(|address| address.ip().is_loopback());
+        if name == "TCP" && by_default && is_local {
+            tracing::warn!(
+                "other hosts cannot connect; to let them, give --bind 0.0.0.0 or set WEIR_BIND"
+            );
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use support::{Certs, PATIENCE, Weir};
+use support::{AuthServer, Certs, PATIENCE, Weir};
 use tokio::time::{sleep, timeout};
 use weirmq_client::{
     Consumer, ConsumerOptions, Discovery, Error, Message, Producer, ProducerOptions, Worker,
@@ -32,15 +32,6 @@ fn consumer(nodes: impl Into<Discovery>, topic: &str, settings: &[&str]) -> Cons
     let mut options = ConsumerOptions::default();
     options.apply(settings).unwrap();
     Consumer::with_options(nodes, topic, "c", options).unwrap()
-}
-
-/// How many messages the channel still owes, in any state.
-fn owed(weir: &Weir, topic: &str, channel: &str) -> u64 {
-    let stats = weir.channel_stats(topic, channel);
-    ["depth", "in_flight_count", "deferred_count"]
-        .map(|key| stats[key].as_u64().unwrap())
-        .iter()
-        .sum()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -109,7 +100,7 @@ async fn a_touched_message_outlasts_its_timeout() {
     held.finish();
     consumer.close().await;
     assert_eq!(weir.channel_stats("t", "c")["timeout_count"], 0);
-    assert_eq!(owed(&weir, "t", "c"), 0);
+    assert_eq!(weir.owed("t", "c"), Some(0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -124,7 +115,7 @@ async fn one_slot_drains_three_nodes() {
         message.finish();
     }
     consumer.close().await;
-    assert_eq!(nodes.map(|node| owed(&node, "t", "c")), [0; 3]);
+    assert_eq!(nodes.map(|node| node.owed("t", "c")), [Some(0); 3]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -173,5 +164,29 @@ async fn a_worker_publishes_its_results_and_sets_aside_what_it_cannot_handle() {
     };
     let stats = worker.run_until(script).await.unwrap();
     assert_eq!((stats.finished, stats.requeued, stats.dead_lettered), (1, 2, 2));
-    assert_eq!(owed(&weir, "events", "w"), 0);
+    assert_eq!(weir.owed("events", "w"), Some(0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_secret_decides_what_a_client_may_do() {
+    let auth = AuthServer::granting("^t$");
+    let weir = Weir::with(&[&auth.flag()]);
+    let producer = |settings: &[&str]| {
+        let mut options = ProducerOptions::default();
+        options.apply(settings).unwrap();
+        Producer::with_options(&weir.tcp, options).unwrap()
+    };
+    let refusal = producer(&[]).publish("t", "no secret").await.unwrap_err();
+    assert!(refusal.to_string().contains("secret"), "{refusal}");
+
+    let allowed = producer(&["auth_secret,sesame", "snappy"]);
+    let refusal = allowed.publish("other", "not granted").await.unwrap_err();
+    assert!(
+        matches!(&refusal, Error::Refused { code, .. } if code == "E_UNAUTHORIZED"),
+        "{refusal}"
+    );
+    allowed.publish("t", "tea").await.unwrap();
+    assert_eq!(next(&consumer(&weir.tcp, "t", &["auth_secret,sesame"])).await.body(), "tea");
+    assert!(auth.asked().iter().all(|path| path.contains("secret=sesame")));
+    assert_eq!(weir.topic_stats("t")["message_count"], 1);
 }

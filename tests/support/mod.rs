@@ -3,17 +3,21 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of this")]
 #![allow(clippy::unwrap_used)]
 
+mod auth;
 mod certs;
 mod http;
 mod nsq;
 mod process;
+mod tool;
 
 use std::time::{Duration, Instant};
 
+pub use auth::AuthServer;
 pub use certs::Certs;
 pub use http::{Reply, http};
 pub use nsq::{Conn, Frame, Message, sized};
-pub use process::{Weir, program, weir};
+pub use process::{Weir, own_host, program, weir};
+pub use tool::{Running, command, start, start_with_input};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -21,7 +21,12 @@ pub fn program(name: &str) -> Command {
     command
 }
 
-/// A broker with a scratch directory and ports of its own. Dropping it kills it.
+/// A loopback address that no other test uses, so that its ports stay free.
+pub fn own_host() -> String {
+    format!("127.{}.{}.{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255))
+}
+
+/// A broker or a lookupd, with a scratch directory and ports of its own. Dropping it kills it.
 pub struct Weir {
     name: &'static str,
     pub flags: Vec<String>,
@@ -50,6 +55,12 @@ impl Weir {
         Self::stopped("nsqd", flags).started()
     }
 
+    /// `weir lookup` with these flags.
+    pub fn lookupd(flags: &[&str]) -> Self {
+        Self::stopped("weir lookup", flags).started()
+    }
+
+    /// `name` is `weir` (for `weir serve`), `nsqd`, `weir lookup` or `nsqlookupd`.
     pub fn stopped(name: &'static str, flags: &[&str]) -> Self {
         let (scratch, any) = (tempfile::tempdir().unwrap(), || "127.0.0.1:0".to_owned());
         fs::create_dir(scratch.path().join("data")).unwrap();
@@ -85,25 +96,13 @@ impl Weir {
 
     pub fn try_restart(&mut self) -> Result<(), ExitStatus> {
         self.kill();
-        // Its own host, so that while it is down no other test can take its ports.
-        let host =
-            format!("127.{}.{}.{}:", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+        let host = format!("{}:", own_host());
         let lookupd = [&mut self.lookupd_tcp, &mut self.lookupd_http];
         for address in [&mut self.tcp, &mut self.http, &mut self.https].into_iter().chain(lookupd) {
             *address = address.replace("127.0.0.1:", &host);
         }
         let log = File::create(self.scratch.path().join("log")).unwrap();
-        let mut command = program(self.name);
-        command
-            .args((self.name == "weir").then_some("serve"))
-            .arg("--data-path")
-            .arg(self.data_path());
-        command.args(["--tcp-address", &self.tcp, "--http-address", &self.http]);
-        if self.name == "weir" {
-            command.args(["--discovery-tcp-address", &self.lookupd_tcp]);
-            command.args(["--discovery-http-address", &self.lookupd_http]);
-        }
-        command.args(["--https-address", &self.https]).args(&self.flags);
+        let mut command = self.command();
         self.child = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
 
         let mut exited = None;
@@ -122,6 +121,21 @@ impl Weir {
         self.lookupd_tcp = self.announced("Lookupd TCP").unwrap_or_default();
         self.lookupd_http = self.announced("Lookupd HTTP").unwrap_or_default();
         Ok(())
+    }
+
+    fn command(&self) -> Command {
+        let mut command =
+            super::command(if self.name == "weir" { "weir serve" } else { self.name });
+        command.args(["--tcp-address", &self.tcp, "--http-address", &self.http]);
+        if matches!(self.name, "weir" | "nsqd") {
+            command.args(["--https-address", &self.https, "--data-path"]).arg(self.data_path());
+        }
+        if self.name == "weir" {
+            command.args(["--discovery-tcp-address", &self.lookupd_tcp]);
+            command.args(["--discovery-http-address", &self.lookupd_http]);
+        }
+        command.args(&self.flags);
+        command
     }
 
     fn announced(&self, listener: &str) -> Option<String> {
@@ -191,6 +205,12 @@ impl Weir {
         let topic = self.topic_stats(topic);
         let mut channels = topic["channels"].as_array().into_iter().flatten();
         channels.find(|found| found["channel_name"] == channel).cloned().unwrap_or_default()
+    }
+
+    /// How many of a channel's messages are not finished; `None` if there is no such channel.
+    pub fn owed(&self, topic: &str, channel: &str) -> Option<u64> {
+        let stats = self.channel_stats(topic, channel);
+        ["depth", "in_flight_count", "deferred_count"].iter().map(|key| stats[key].as_u64()).sum()
     }
 }
 

@@ -6,6 +6,7 @@
 mod support;
 
 mod archive;
+mod auth;
 mod bench;
 mod forward;
 mod manage;

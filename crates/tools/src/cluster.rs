@@ -60,6 +60,17 @@ impl Cluster {
 }
 
 impl Nodes {
+    /// The channels that the lookupds know `topic` to have; `None` if none of them knows it.
+    pub async fn known_channels(&self, topic: &str) -> anyhow::Result<Option<Vec<String>>> {
+        let mut known = None::<Vec<_>>;
+        for lookupd in &self.lookupds {
+            if lookupd.topics().await?.iter().any(|name| name == topic) {
+                known.get_or_insert_default().extend(lookupd.channels(topic).await?);
+            }
+        }
+        Ok(known)
+    }
+
     /// The nodes that may have `topic`, or all nodes, and the failures met in finding them.
     pub async fn find(&self, topic: Option<&str>) -> (BTreeSet<Url>, Vec<anyhow::Error>) {
         let (mut nodes, mut failures) = (BTreeSet::new(), Vec::new());

@@ -1,11 +1,10 @@
 //! Flags and value parsers that several tools share.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use reqwest::Url;
 use weirmq_client::{Compression, ConnectOptions, Secret, TlsOptions};
-use weirmq_wire::duration;
+pub use weirmq_wire::duration::parse_positive as positive_duration;
 use weirmq_wire::nsq::{NAME_RULE, is_valid_name};
 
 pub const LOCAL_TCP: &str = "127.0.0.1:4150";
@@ -14,13 +13,6 @@ pub const USER_AGENT: &str = concat!("weir/", env!("CARGO_PKG_VERSION"));
 /// A topic's or a channel's.
 pub fn name(text: &str) -> Result<String, &'static str> {
     is_valid_name(text).then(|| text.into()).ok_or(NAME_RULE)
-}
-
-pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    let time = duration::parse(text)?;
-    // Anything much longer would overflow the clock.
-    let usable = !time.is_zero() && time <= Duration::from_hours(365 * 24);
-    if usable { Ok(time) } else { Err("it must be above zero and within a year".into()) }
 }
 
 /// `host:port`, or a URL.

@@ -1,10 +1,10 @@
 //! `weir create` and `weir delete`.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use reqwest::{StatusCode, Url};
 
 use crate::api::{Api, Refusal, Stats};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Nodes};
 use crate::flags;
 
 /// The channel that KubeMQ and AMQP clients see as a queue.
@@ -45,19 +45,19 @@ impl Target {
     }
 
     /// The lookupds come first, or they would hand a deleted channel to the next node.
-    async fn servers(&self) -> anyhow::Result<(Api, Vec<Url>)> {
+    async fn servers(&self) -> anyhow::Result<(Nodes, Vec<Url>)> {
         let nodes = self.cluster.open()?;
         let (found, failures) = nodes.find(Some(&self.topic)).await;
         if let Some(failure) = failures.into_iter().next() {
             return Err(failure.context("nothing was changed"));
         }
-        Ok((nodes.api, self.cluster.lookupd_http_address.iter().cloned().chain(found).collect()))
+        Ok((nodes, self.cluster.lookupd_http_address.iter().cloned().chain(found).collect()))
     }
 }
 
 impl Create {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (api, servers) = self.target.servers().await?;
+        let (Nodes { api, .. }, servers) = self.target.servers().await?;
         let topic = ("topic", &*self.target.topic);
         for server in &servers {
             api.post(server, "topic/create", &[topic]).await?;
@@ -72,27 +72,29 @@ impl Create {
 impl Delete {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { target } = self;
-        let (api, servers) = target.servers().await?;
+        let (nodes, servers) = target.servers().await?;
+        let (api, lookupds) = (&nodes.api, target.cluster.lookupd_http_address.len());
+        let known = nodes.known_channels(&target.topic).await.context("nothing was changed")?;
         let topic = ("topic", &*target.topic);
         let Some(channel) = target.channel() else {
-            let found = delete(&api, &servers, "topic/delete", &[topic]).await?;
+            let found = delete(api, &servers, "topic/delete", &[topic]).await?;
+            // A lookupd answers the same whether or not it had the topic.
+            let found = if lookupds > 0 { known.is_some() } else { found };
             ensure!(found, "there is no topic {}", target.topic);
             return Ok(());
         };
-        let found =
-            delete(&api, &servers, "channel/delete", &[topic, ("channel", channel)]).await?;
+        let found = delete(api, &servers, "channel/delete", &[topic, ("channel", channel)]).await?;
         ensure!(found, "there is no channel {channel} on topic {}", target.topic);
         if target.queue {
-            for node in &servers[target.cluster.lookupd_http_address.len()..] {
+            let mut channels = known.unwrap_or_default();
+            for node in &servers[lookupds..] {
                 let topics = api.stats(node, Some(&target.topic)).await?;
-                if let Some(other) =
-                    topics.iter().flat_map(Stats::channels).find(|c| c.name != QUEUE)
-                {
-                    tracing::info!("the topic stays, for its channel {:?}", other.name);
-                    return Ok(());
-                }
+                channels.extend(topics.iter().flat_map(Stats::channels).map(|c| c.name.clone()));
             }
-            delete(&api, &servers, "topic/delete", &[topic]).await?;
+            match channels.iter().find(|&name| name != QUEUE) {
+                Some(other) => tracing::info!("the topic stays, for its channel {other:?}"),
+                None => _ = delete(api, &servers, "topic/delete", &[topic]).await?,
+            }
         }
         Ok(())
     }

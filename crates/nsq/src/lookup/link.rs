@@ -23,6 +23,9 @@ use crate::listen::host_port;
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);
+/// A connection counts as a success once it has lasted this long. So a lookupd that drops each one
+/// is backed off from, and logged once.
+const STEADY: Duration = Duration::from_millis(500);
 /// Commands sent before their replies are read. The replies fit in any socket's buffer.
 const BATCH: usize = 512;
 /// How long a lookupd that kept a new topic waiting in vain is not asked again.
@@ -109,13 +112,16 @@ impl Link {
         self.status.send_replace(Status::Up(url));
         discovery.register_all(self);
         while self.send_batch(&mut socket).await? {}
-        tracing::info!("registered with lookupd {}", self.address.escape_debug());
 
         let mut pings = tokio::time::interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        *failures = 0;
+        let (steady, mut is_logged) = (Instant::now() + STEADY, false);
         loop {
             tokio::select! {
+                () = tokio::time::sleep_until(steady), if !is_logged => {
+                    tracing::info!("registered with lookupd {}", self.address.escape_debug());
+                    (*failures, is_logged) = (0, true);
+                }
                 () = self.work.wait() => self.send_batch(&mut socket).await.map(drop)?,
                 _ = pings.tick() => socket.command(b"PING\n", 1).await?,
                 unasked = socket.stream.fill_buf() => {

@@ -3,7 +3,9 @@
 //!
 //! Invariant: a producer of a channel is a producer of its topic.
 
+use std::collections::btree_map::Range;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -56,6 +58,12 @@ struct Channel {
 /// a name that the lookupd's own node has deleted: remembering it would bring it back.
 fn goes_with_last_producer(name: &str, disowned: bool) -> bool {
     disowned || is_ephemeral(name)
+}
+
+/// The topics that a request means. As in nsqlookupd, `*` is all of them.
+fn meant_by(topic: &str) -> (Bound<&str>, Bound<&str>) {
+    let bound = if topic == "*" { Bound::Unbounded } else { Bound::Included(topic) };
+    (bound, bound)
 }
 
 /// One producer under one name, for `/debug`.
@@ -154,10 +162,13 @@ impl Registry {
         }
     }
 
-    pub fn delete_topic(&mut self, name: &str) {
-        for id in self.topics.remove(name).iter().flat_map(|topic| topic.producers.keys()) {
-            if let Some(producer) = self.producers.get_mut(id) {
-                producer.topics.remove(name);
+    pub fn delete_topic(&mut self, topic: &str) {
+        let names: Vec<_> = self.matching(topic).map(|(name, _)| name.clone()).collect();
+        for name in names {
+            for id in self.topics.remove(&name).iter().flat_map(|topic| topic.producers.keys()) {
+                if let Some(producer) = self.producers.get_mut(id) {
+                    producer.topics.remove(&name);
+                }
             }
         }
     }
@@ -169,11 +180,9 @@ impl Registry {
 
     /// `node` is a broadcast address, a colon and an HTTP port.
     pub fn tombstone(&mut self, topic: &str, node: &str, now: Instant) {
-        let Some((topic, (host, port))) = self.topics.get_mut(topic).zip(node.rsplit_once(':'))
-        else {
-            return;
-        };
-        for (id, tombstone) in &mut topic.producers {
+        let Some((host, port)) = node.rsplit_once(':') else { return };
+        let topics = self.topics.range_mut::<str, _>(meant_by(topic));
+        for (id, tombstone) in topics.flat_map(|(_, topic)| &mut topic.producers) {
             let identity = &self.producers[id].listing.identity;
             if identity.broadcast_address.trim_matches(['[', ']']) == host.trim_matches(['[', ']'])
                 && port.parse() == Ok(identity.http_port)
@@ -188,17 +197,22 @@ impl Registry {
     }
 
     pub fn channels(&self, topic: &str) -> impl Iterator<Item = &Arc<str>> {
-        self.topics.get(topic).into_iter().flat_map(|topic| topic.channels.keys())
+        self.matching(topic).flat_map(|(_, topic)| topic.channels.keys())
     }
 
     /// The producers that a topic's consumers should connect to; `None` if it is unknown.
     pub fn lookup(&self, topic: &str, now: Instant) -> Option<impl Iterator<Item = &Listing>> {
-        let listed = move |(id, &tombstone): (&ProducerId, &Option<Instant>)| {
-            let producer = &self.producers[id];
-            (self.is_active(*id, producer, now) && !self.hides(tombstone, now))
-                .then_some(&*producer.listing)
-        };
-        Some(self.topics.get(topic)?.producers.iter().filter_map(listed))
+        let mut topics = self.matching(topic).peekable();
+        topics.peek()?;
+        let producers = topics.flat_map(|(_, topic)| &topic.producers);
+        let shown = producers.filter(|&(_, &tombstone)| !self.hides(tombstone, now));
+        let mut ids: Vec<_> = shown.map(|(&id, _)| id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        Some(ids.into_iter().filter_map(move |id| {
+            let producer = &self.producers[&id];
+            self.is_active(id, producer, now).then_some(&*producer.listing)
+        }))
     }
 
     /// The active producers, each with its topics and whether it is tombstoned there.
@@ -231,6 +245,10 @@ impl Registry {
         }
         all.retain(|_, entries| !entries.is_empty());
         all
+    }
+
+    fn matching(&self, topic: &str) -> Range<'_, Arc<str>, Topic> {
+        self.topics.range::<str, _>(meant_by(topic))
     }
 
     fn is_active(&self, id: ProducerId, producer: &Producer, now: Instant) -> bool {
