@@ -106,9 +106,11 @@ impl Directory {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             json => json.map_err(|cause| ImportError::Read { path: path.into(), cause })?,
         };
-        let listing: Listing = serde_json::from_slice(&json)
+        // An editor may have put a byte order mark in front.
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json);
+        let listing: Listing = serde_json::from_slice(json)
             .map_err(|cause| ImportError::Listing { path: path.into(), cause })?;
-        self.checksum = Some(crc_fast::crc64_nvme(&json));
+        self.checksum = Some(crc_fast::crc64_nvme(json));
         for topic in listing.topics.iter().flatten() {
             let channels = topic.channels.iter().flatten().map(|c| (Some(&*c.name), c.paused));
             for (channel, paused) in channels.chain([(None, topic.paused)]) {

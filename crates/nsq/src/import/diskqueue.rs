@@ -28,8 +28,8 @@ pub enum Damage {
     #[error("{meta} counts on {count} file(s) from number {first} on, which are missing")]
     Missing { meta: PathBuf, first: u64, count: u64 },
     #[error(
-        "{meta} is damaged, so its queue's files are imported from their start; some of those \
-         messages may have been consumed already"
+        "{meta} is damaged or does not fit its queue's files, so they are imported from their \
+         start; some of those messages may have been consumed already"
     )]
     Meta { meta: PathBuf },
 }
@@ -59,6 +59,13 @@ fn positions(meta: &Path) -> Option<(Position, Position)> {
     positions.next()?.zip(positions.next()?)
 }
 
+/// Reading cannot be ahead of writing, or past the end of its file. To believe that it is would
+/// pass over messages without a word.
+fn is_possible(read: Position, written: Position, queue: &Queue) -> bool {
+    let file = queue.files.get(&read.0).and_then(|path| path.metadata().ok());
+    read <= written && file.is_none_or(|file| read.1 <= file.len())
+}
+
 /// What is left to import of `queue`. `imported` gives the offset that a bookmark holds.
 pub(super) fn stretches(
     name: &str,
@@ -68,7 +75,7 @@ pub(super) fn stretches(
 ) -> Vec<Stretch> {
     let (mut read, mut written) = Default::default();
     if let Some(meta) = queue.meta.clone() {
-        match positions(&meta) {
+        match positions(&meta).filter(|&(read, written)| is_possible(read, written, queue)) {
             Some(found) => (read, written) = found,
             None => damage.push(Damage::Meta { meta: meta.clone() }),
         }
