@@ -42,6 +42,14 @@ impl Deliveries {
         self.segments_in_use.is_some()
     }
 
+    /// The runs that [`Self::drain`] would give.
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.parcels.iter().filter_map(|parcel| match parcel {
+            Parcel::InHand(delivery) => Some(&delivery.run),
+            Parcel::Stored { .. } => None,
+        })
+    }
+
     /// Takes the deliveries whose bodies are in hand: all of them, once loaded.
     pub fn drain(&mut self) -> impl Iterator<Item = Delivery> {
         self.parcels.drain(..).filter_map(|parcel| match parcel {

@@ -32,6 +32,11 @@ impl Run {
         std::iter::from_fn(move || next_body(&mut rest))
     }
 
+    /// One of [`Self::bodies`], to keep without a copy.
+    pub fn share(&self, body: &[u8]) -> Bytes {
+        self.bytes.slice_ref(body)
+    }
+
     /// The messages that have these `offsets`, if the run begins at offset `first`, with the offset
     /// of the first of them.
     pub fn within(&self, first: u64, offsets: &Range<u64>) -> Option<(u64, Run)> {

@@ -3,6 +3,7 @@
 
 mod command;
 mod identify;
+mod output;
 mod reader;
 mod session;
 mod socket;
@@ -78,9 +79,9 @@ impl Connection {
             let can_write = self.socket.is_flushed() && !self.deaf;
             self.session.turn(&mut self.reader.actions, if can_write { BUDGET } else { 0 });
             self.session.load().await;
-            let before = self.socket.output.len();
-            self.session.write_replies(&mut self.socket.output);
-            self.unsent_replies += self.socket.output.len() - before;
+            let before = self.socket.output.frames.len();
+            self.session.write_replies(&mut self.socket.output.frames);
+            self.unsent_replies += self.socket.output.frames.len() - before;
             self.session.write_messages(&mut self.socket.output);
 
             if self.session.closed {
@@ -187,7 +188,7 @@ impl Connection {
             let (stream, session) = tls.accept(plain).await.map_err(failed)?;
             (self.socket.stream, self.reader.upgraded.tls) = (stream, true);
             self.session.client.details.lock().tls = Some(session);
-            put_response(&mut self.socket.output, b"OK");
+            put_response(&mut self.socket.output.frames, b"OK");
             self.flush().await?;
         }
         if let Some(compression) = upgrade.compression {
@@ -196,7 +197,7 @@ impl Connection {
                 Box::new(Compressed::new(plain, compression, self.socket.input.split()));
             self.reader.upgraded.compression = Some(compression);
             self.session.client.details.lock().compression = Some(compression);
-            put_response(&mut self.socket.output, b"OK");
+            put_response(&mut self.socket.output.frames, b"OK");
         }
         Ok(())
     }

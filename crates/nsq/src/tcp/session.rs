@@ -13,9 +13,10 @@ use weirmq_engine::{
     ConsumerId, Deliveries, Engine, Gone, Index, LeaseTerms, Lifetime, MessageId, Now, Refusal,
     Settlement,
 };
-use weirmq_wire::nsq::{Message, format_id, put_error, put_message, put_response};
+use weirmq_wire::nsq::{Message, format_id, put_error, put_response};
 
 use super::command::{Fatal, settle_verb, shown};
+use super::output::Output;
 use super::reader::Action;
 use crate::clients::{Client, Details};
 use crate::node::{Node, channel_lifetime, topic_lifetime};
@@ -286,11 +287,12 @@ impl Session {
         }
     }
 
-    pub fn write_messages(&mut self, out: &mut BytesMut) {
+    pub fn write_messages(&mut self, out: &mut Output) {
         let Some(subscription) = self.subscription.as_mut().filter(|_| !self.deliveries.is_empty())
         else {
             return;
         };
+        out.frames.reserve(self.deliveries.runs().map(Output::room_for).sum());
         let mut sent = 0;
         for delivery in self.deliveries.drain() {
             let (run, attempts) = (&delivery.run, delivery.attempts.try_into().unwrap_or(u16::MAX));
@@ -302,10 +304,8 @@ impl Session {
                     }
                     continue;
                 }
-                put_message(
-                    out,
-                    &Message { timestamp: run.timestamp, attempts, id: format_id(id), body },
-                );
+                let (timestamp, id) = (run.timestamp, format_id(id));
+                out.put_message(&Message { timestamp, attempts, id, body }, run);
                 sent += 1;
             }
             subscription.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.delivered(&delivery));

@@ -1,5 +1,5 @@
-//! A connection's two buffers, and its heartbeats. Buffers grow with the traffic and are given
-//! back when it stops, so an idle connection costs little.
+//! A connection's two buffers, and its heartbeats. A buffer is freed whenever it is empty, so an
+//! idle connection holds none, and busy ones keep reusing the same few, which stay in cache.
 
 use std::io;
 use std::pin::Pin;
@@ -9,17 +9,19 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use tokio::io::AsyncWrite;
 use tokio::time::{Instant, Sleep, sleep};
-use tokio_util::io::poll_read_buf;
+use tokio_util::io::{poll_read_buf, poll_write_buf};
 use weirmq_wire::Stream;
 use weirmq_wire::nsq::{HEARTBEAT, put_response};
 
-const LEAST_READ: usize = 512;
+use super::output::Output;
+
+const LEAST_READ: usize = 2 << 10;
 const MOST_READ: usize = 256 << 10;
 
 pub(super) struct Socket {
     pub stream: Box<dyn Stream>,
     pub input: BytesMut,
-    pub output: BytesMut,
+    pub output: Output,
     read_size: usize,
     /// Output has been written that the stream may still be holding.
     unflushed: bool,
@@ -45,7 +47,7 @@ impl Socket {
         Self {
             stream,
             input: BytesMut::new(),
-            output: BytesMut::new(),
+            output: Output::default(),
             read_size: LEAST_READ,
             unflushed: false,
             interval: None,
@@ -56,22 +58,37 @@ impl Socket {
         }
     }
 
+    /// Reads until there is no more or no room: TLS and compression hand over a piece at a time.
     pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Read> {
-        if self.input.capacity() - self.input.len() < self.read_size / 2 {
+        if self.input.is_empty() {
+            self.input = BytesMut::new();
+        }
+        if self.input.capacity() - self.input.len() < self.read_size / 4 {
             self.input.reserve(self.read_size);
         }
-        let room = self.input.capacity() - self.input.len();
-        let Ok(read @ 1..) = ready!(poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input))
-        else {
-            return Poll::Ready(Read::End);
+        let before = self.input.len();
+        let read = loop {
+            match poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input) {
+                Poll::Ready(Ok(1..)) if self.input.len() < self.input.capacity() => {}
+                Poll::Ready(Ok(1..)) => break Read::Full,
+                Poll::Ready(_) => break Read::End,
+                Poll::Pending if self.input.len() > before => break Read::Some,
+                Poll::Pending => {
+                    if before == 0 {
+                        self.input = BytesMut::new();
+                    }
+                    return Poll::Pending;
+                }
+            }
         };
         self.heard();
-        self.read_size = self.read_size.max((4 * read).min(MOST_READ));
-        Poll::Ready(if read == room { Read::Full } else { Read::Some })
+        let wanted = 2 * self.input.len().next_power_of_two();
+        self.read_size = wanted.max(self.read_size / 2).clamp(LEAST_READ, MOST_READ);
+        Poll::Ready(read)
     }
 
     pub fn is_flushed(&self) -> bool {
-        self.output.is_empty() && !self.unflushed
+        !self.output.has_remaining() && !self.unflushed
     }
 
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -80,16 +97,22 @@ impl Socket {
             self.stalled.get_or_insert_with(Instant::now);
         } else {
             (self.stalled, self.unflushed) = (None, false);
-            self.output.clear();
+            self.output = Output::default();
         }
         flushed
     }
 
     fn poll_write_all(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while !self.output.is_empty() {
-            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written => self.output.advance(written),
+        while self.output.has_remaining() {
+            let stream = Pin::new(&mut self.stream);
+            let written = match self.output.frames.len() == self.output.remaining() {
+                // A plain write is a little cheaper than a gathering one.
+                true => ready!(stream.poll_write(cx, &self.output.frames))
+                    .inspect(|&written| self.output.advance(written)),
+                false => ready!(poll_write_buf(stream, cx, &mut self.output)),
+            };
+            if written? == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
             (self.stalled, self.unflushed) = (None, true);
         }
@@ -126,21 +149,11 @@ impl Socket {
         }
         if now >= self.next_beat {
             self.next_beat = (self.next_beat + interval).max(now + interval / 2);
-            self.shrink();
             if may_speak {
-                put_response(&mut self.output, HEARTBEAT);
+                put_response(&mut self.output.frames, HEARTBEAT);
             }
         }
         self.timer.as_mut().reset(self.next_beat.min(patience));
         Poll::Ready(Ok(()))
-    }
-
-    fn shrink(&mut self) {
-        self.read_size = LEAST_READ;
-        for buffer in [&mut self.input, &mut self.output] {
-            if buffer.is_empty() {
-                *buffer = BytesMut::new();
-            }
-        }
     }
 }

@@ -10,6 +10,8 @@ const ERROR: u32 = 1;
 const MESSAGE: u32 = 2;
 /// Timestamp, attempts and id.
 const MESSAGE_HEAD: usize = 8 + 2 + ID_LEN;
+/// What a frame adds to a body.
+pub const MESSAGE_OVERHEAD: usize = 8 + MESSAGE_HEAD;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame<'a> {
@@ -88,43 +90,56 @@ fn put_frame(out: &mut BytesMut, kind: u32, data: &[u8]) {
 
 #[inline]
 pub fn put_message(out: &mut BytesMut, message: &Message<'_>) {
-    let mut head = [0; 8 + MESSAGE_HEAD];
+    put_message_head(out, message);
+    out.extend_from_slice(message.body);
+}
+
+/// All of the frame but its body, for a writer that sends that without copying it.
+#[inline]
+pub fn put_message_head(out: &mut BytesMut, message: &Message<'_>) {
+    let mut head = [0; MESSAGE_OVERHEAD];
     head[..4].copy_from_slice(&((4 + MESSAGE_HEAD + message.body.len()) as u32).to_be_bytes());
     head[4..8].copy_from_slice(&MESSAGE.to_be_bytes());
     head[8..16].copy_from_slice(&message.timestamp.to_be_bytes());
     head[16..18].copy_from_slice(&message.attempts.to_be_bytes());
     head[18..].copy_from_slice(&message.id);
     out.extend_from_slice(&head);
-    out.extend_from_slice(message.body);
 }
 
-const HEX: &[u8; 16] = b"0123456789abcdef";
+// Ids are converted for every message in both directions, so eight digits are done at a time.
+const ONES: u64 = u64::from_ne_bytes([1; 8]);
+
+#[inline]
+fn to_hex(value: u32) -> u64 {
+    let mut digits = u64::from(value);
+    digits = (digits | digits << 16) & 0x0000_ffff_0000_ffff;
+    digits = (digits | digits << 8) & 0x00ff_00ff_00ff_00ff;
+    digits = (digits | digits << 4) & (15 * ONES);
+    let letters = ((digits + 6 * ONES) >> 4) & ONES;
+    digits + u64::from(b'0') * ONES + letters * u64::from(b'a' - b'0' - 10)
+}
+
+/// Gives nonsense for anything but hex digits.
+#[inline]
+fn from_hex(text: u64) -> u32 {
+    let mut value = ((text & (15 * ONES)) + 9 * ((text >> 6) & ONES)) & (15 * ONES);
+    value = (value | value >> 4) & 0x00ff_00ff_00ff_00ff;
+    value = (value | value >> 8) & 0x0000_ffff_0000_ffff;
+    (value | value >> 16) as u32
+}
 
 /// An id as 16 lowercase hex digits.
 #[inline]
 pub fn format_id(id: u64) -> [u8; ID_LEN] {
-    std::array::from_fn(|i| HEX[(id >> (60 - 4 * i)) as usize & 15])
+    (u128::from(to_hex((id >> 32) as u32)) << 64 | u128::from(to_hex(id as u32))).to_be_bytes()
 }
 
 /// The inverse of [`format_id`]; `None` for anything that it cannot have written.
 #[inline]
 pub fn parse_id(text: &[u8; ID_LEN]) -> Option<u64> {
-    const VALUE: [u8; 256] = {
-        let mut table = [0xff; 256];
-        let mut digit = 0;
-        while digit < 16 {
-            table[HEX[digit] as usize] = digit as u8;
-            digit += 1;
-        }
-        table
-    };
-    let (mut id, mut seen) = (0, 0);
-    for &byte in text {
-        let value = VALUE[byte as usize];
-        seen |= value;
-        id = id << 4 | u64::from(value & 15);
-    }
-    (seen < 16).then_some(id)
+    let digits = u128::from_be_bytes(*text);
+    let id = u64::from(from_hex((digits >> 64) as u64)) << 32 | u64::from(from_hex(digits as u64));
+    (format_id(id) == *text).then_some(id)
 }
 
 #[cfg(test)]
@@ -152,6 +167,12 @@ mod tests {
     fn ids_are_lowercase_hex() {
         assert_eq!(&format_id(0x0123_4567_89ab_cdef), b"0123456789abcdef");
         assert_eq!(parse_id(b"0123456789abcdef"), Some(0x0123_4567_89ab_cdef));
-        assert_eq!(parse_id(b"0123456789ABCDEF"), None);
+        for (place, byte) in (0..ID_LEN).flat_map(|place| (0..=255).map(move |byte| (place, byte))) {
+            let mut text = *b"fedcba9876543210";
+            text[place] = byte;
+            let id = parse_id(&text);
+            assert_eq!(id.is_some(), matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+            assert!(id.is_none_or(|id| format!("{id:016x}").as_bytes() == text));
+        }
     }
 }
