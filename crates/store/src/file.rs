@@ -125,14 +125,17 @@ impl Dir {
         self.0.sync_names().map_err(|cause| Error::Sync { path: self.0.path().into(), cause })
     }
 
-    /// Makes a durable file of a header and zeros, or leaves none.
+    /// Makes a durable file of a header and zeros, or leaves none. `len` is in whole blocks.
     pub(crate) fn create_blank(&self, name: Name, len: u64) -> Result<()> {
         const STEP: u64 = 1 << 20;
         let fill = || {
             let file = self.open(name, Access::Create)?;
-            let zeros = vec![0; len.min(STEP) as usize];
+            // Past the page cache: nobody will read these zeros.
+            let direct = self.open(name, Access::WriteDirect)?;
+            let zeros = vec![0; (len.min(STEP) + BLOCK) as usize];
+            let zeros = &zeros[to_block_start(&zeros)..];
             for at in (0..len).step_by(STEP as usize) {
-                file.write_at(at, &zeros[..(len - at).min(STEP) as usize])?;
+                direct.write_at(at, &zeros[..(len - at).min(STEP) as usize])?;
             }
             file.write_at(0, &header(name, len))?;
             file.sync()?;
@@ -219,4 +222,9 @@ impl File {
 /// `len` rounded up to whole blocks.
 pub(crate) fn blocks(len: u64) -> u64 {
     len.next_multiple_of(BLOCK)
+}
+
+/// How far into `buffer` memory is aligned as direct writes require.
+pub(crate) fn to_block_start(buffer: &[u8]) -> usize {
+    buffer.as_ptr().addr().wrapping_neg() % BLOCK as usize
 }

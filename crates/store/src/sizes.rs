@@ -1,3 +1,5 @@
+use crate::file::blocks;
+
 /// How large the store lets things grow. All sizes follow from one unit, so that a small volume
 /// gets a small journal and tests reach every limit quickly.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +51,7 @@ impl Sizes {
 
     /// Disk held back for one checkpoint.
     pub fn reserve(self) -> u64 {
-        2 * self.memory() + self.unsynced()
+        blocks(2 * self.memory() + self.unsynced())
     }
 
     /// Free disk below which publishes are refused.

@@ -18,38 +18,38 @@ pub trait Log: Send + 'static {
 }
 
 /// Writes on the calling thread while that is quick, since waking another costs as much as a fast
-/// sync does. Large entries, and all entries once the disk turns slow, go to another thread, so
+/// sync does. Huge entries, and all entries once the disk turns slow, go to another thread, so
 /// that deliveries and heartbeats carry on meanwhile.
 pub(super) struct LocalLog {
     journal: Arc<Mutex<Journal>>,
     files: Arc<JournalFiles>,
     keeper: Signal,
-    /// The slowest recent write, fading.
-    slowest: Duration,
+    /// The worst recent write, as a multiple of a quick one of its size. It fades.
+    slowness: f32,
 }
 
 impl LocalLog {
-    const SMALL: u64 = 128 << 10;
+    const HUGE: u64 = 2 << 20;
+    /// A quick write takes this long, and a nanosecond for each byte.
     const QUICK: Duration = Duration::from_micros(600);
     const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
 
     pub fn new(journal: Journal, files: Arc<JournalFiles>, broker: &Broker) -> Self {
         let keeper = broker.0.engine.lock().housekeeping.signal.clone();
-        Self { journal: Arc::new(Mutex::new(journal)), files, keeper, slowest: Duration::ZERO }
+        Self { journal: Arc::new(Mutex::new(journal)), files, keeper, slowness: 0.0 }
     }
 
     async fn try_append(&mut self, entry: Entry) -> (Entry, Result<()>) {
-        let (journal, small) = (self.journal.clone(), entry.size() <= Self::SMALL);
+        let (journal, size) = (self.journal.clone(), entry.size());
         let write = move || {
             let started = Instant::now();
             let outcome = journal.lock().append(|out| entry.encode(out));
             (entry, outcome, started.elapsed())
         };
-        let inline = small && self.slowest <= Self::QUICK;
+        let inline = size < Self::HUGE && self.slowness <= 1.0;
         let (entry, outcome, took) = if inline { write() } else { blocking(write).await };
-        if small {
-            self.slowest = took.max(self.slowest * 3 / 4);
-        }
+        let quick = Self::QUICK + Duration::from_nanos(size);
+        self.slowness = took.div_duration_f32(quick).max(0.75 * self.slowness);
         if self.files.needs_spare() {
             self.keeper.raise();
         }

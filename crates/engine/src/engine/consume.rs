@@ -25,6 +25,8 @@ pub struct LeaseTerms {
     pub timeout: Duration,
     /// From delivery, however often the message is touched.
     pub max_timeout: Duration,
+    /// Whether, on a busy node, deliveries may wait a few milliseconds to be written together.
+    pub may_rest: bool,
 }
 
 /// What a consumer does with a message that it holds.
@@ -45,6 +47,7 @@ pub(super) struct Consumer {
     pub window: u64,
     pub leases: Leases,
     pub timer: Option<Deadline>,
+    pub rests_until: Option<Deadline>,
     /// It is in its queue's `waiting`.
     waiting: bool,
     /// It is counted in its queue's `called`.
@@ -75,6 +78,7 @@ impl Engine {
             window: 0,
             leases: Leases::default(),
             timer: None,
+            rests_until: None,
             waiting: false,
             called: false,
         };
@@ -104,7 +108,7 @@ impl Engine {
 
     pub(super) fn remove_consumer(&mut self, id: ConsumerId) -> Option<Consumer> {
         let consumer = self.consumers.remove(&id)?;
-        self.timers.cancel(Timer::Leases(id), consumer.timer);
+        self.timers.cancel(Timer::Consumer(id), consumer.timer);
         Some(consumer)
     }
 
@@ -144,8 +148,12 @@ impl Engine {
         if limit > 0 && self.state.channel(channel).ok_or(Gone)?.paused {
             limit = 0;
         }
+        consumer.rests_until.take_if(|until| *until <= now.instant());
+        let resting = consumer.rests_until.filter(|_| limit > 0);
+        let (offered, allowed) = (limit, budget);
 
-        while limit > 0
+        while resting.is_none()
+            && limit > 0
             && budget > 0
             && let Some(span) = self.lease(id, limit, &mut budget, out, now)
         {
@@ -156,9 +164,16 @@ impl Engine {
 
         let consumer = self.consumers.get_mut(&id).ok_or(Gone)?;
         let queue = self.queues.get_mut(&channel).ok_or(Gone)?;
-        self.timers.arm(Timer::Leases(id), &mut consumer.timer, consumer.leases.next_deadline());
+        for wanted in [consumer.leases.next_deadline(), resting] {
+            self.timers.arm(Timer::Consumer(id), &mut consumer.timer, wanted);
+        }
+        if consumer.terms.may_rest && consumer.rests_until.is_none() {
+            consumer.rests_until =
+                self.pacing.rest_after(offered - limit, allowed - budget, consumer.window, now);
+        }
         let cut_short = budget == 0 && consumer.room() > 0;
-        if !cut_short && consumer.room() > 0 && !std::mem::replace(&mut consumer.waiting, true) {
+        let waits = !cut_short && resting.is_none() && consumer.room() > 0;
+        if waits && !std::mem::replace(&mut consumer.waiting, true) {
             queue.waiting.push_back(id);
         }
         if queue.called == 0 && queue.ready() > 0 {
@@ -219,7 +234,7 @@ impl Engine {
                 }
                 Settlement::Requeue(delay) => _ = self.requeue(channel, span, delay, now),
                 Settlement::Touch => {
-                    let LeaseTerms { timeout, max_timeout } = consumer.terms;
+                    let LeaseTerms { timeout, max_timeout, .. } = consumer.terms;
                     let latest = lease.delivered.after(max_timeout.max(timeout));
                     let deadline = now.instant().after(timeout).min(latest);
                     consumer.leases.insert(Lease { deadline, ..lease });

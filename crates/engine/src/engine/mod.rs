@@ -7,6 +7,7 @@ mod consume;
 mod import;
 mod names;
 mod outbox;
+mod pacing;
 mod publish;
 mod stats;
 mod timers;
@@ -20,6 +21,7 @@ pub use import::Share;
 pub use names::Name;
 use names::NameWatch;
 use outbox::{Outbox, Urgency};
+use pacing::Pacing;
 pub use publish::{LowDisk, Refusal};
 pub use stats::{ChannelStats, ConsumerStats, TopicStats};
 use timers::Timers;
@@ -43,6 +45,7 @@ pub struct Engine {
     queues: IdMap<ChannelId, Queue>,
     consumers: IdMap<ConsumerId, Consumer>,
     last_consumer: u64,
+    pacing: Pacing,
     /// Publishers that were told to wait.
     held_back: Vec<Signal>,
     name_watch: Option<NameWatch>,
@@ -84,6 +87,7 @@ impl Engine {
             queues: IdMap::default(),
             consumers: IdMap::default(),
             last_consumer: 0,
+            pacing: Pacing::default(),
             held_back: Vec::new(),
             name_watch: None,
         };

@@ -128,14 +128,19 @@ impl Engine {
             self.outbox.uncommitted -= size;
             self.housekeeping.journal_bytes += Journal::footprint(size);
         }
+        // Publishers first, so that they are sending again while these messages go out.
+        while let Some((_, signal)) = self.outbox.waiters.pop_front_if(|waiter| waiter.0 <= index) {
+            signal.raise();
+        }
+        let mut reached = 0;
         while let Some((_, topic, end)) = self.outbox.publishes.pop_front_if(|p| p.0 <= index) {
             if let Some(live) = self.topics.get_mut(&topic) {
                 live.committed = end;
-                self.admit_to_all(topic, Arrival::Published, now);
+                reached += self.admit_to_all(topic, Arrival::Published, now);
             }
         }
-        while let Some((_, signal)) = self.outbox.waiters.pop_front_if(|waiter| waiter.0 <= index) {
-            signal.raise();
+        if reached > 0 {
+            self.pacing.reached(reached, now);
         }
         if self.needs_checkpoint() {
             self.housekeeping.signal.raise();

@@ -146,26 +146,29 @@ impl Engine {
         }
     }
 
-    pub(super) fn admit_to_all(&mut self, topic: TopicId, arrival: Arrival, now: Now) {
-        let mut from = 0;
+    /// Returns how many consumers the messages can reach.
+    pub(super) fn admit_to_all(&mut self, topic: TopicId, arrival: Arrival, now: Now) -> u64 {
+        let (mut from, mut reached) = (0, 0);
         while let Some(state) = self.state.topics.get(&topic)
             && let Some((&number, _)) = state.channels.range(from..).next()
         {
-            self.admit(ChannelId { topic, number }, arrival, now);
+            reached += self.admit(ChannelId { topic, number }, arrival, now).unwrap_or(0);
             from = number + 1;
         }
+        reached
     }
 
     /// Lets a channel's committed messages into its line. If it is ephemeral, those newly
-    /// published that do not fit are dropped.
-    pub(super) fn admit(&mut self, id: ChannelId, arrival: Arrival, now: Now) -> Option<()> {
+    /// published that do not fit are dropped. Returns how many consumers they can reach.
+    pub(super) fn admit(&mut self, id: ChannelId, arrival: Arrival, now: Now) -> Option<u64> {
         let topic = self.state.topics.get(&id.topic)?;
         let (channel, queue) = (topic.channels.get(&id.number)?, self.queues.get_mut(&id)?);
         let end = channel.progress.end().min(self.topics.get(&id.topic)?.committed);
         if end <= queue.admitted {
-            return Some(());
+            return None;
         }
         let offsets = std::mem::replace(&mut queue.admitted, end)..end;
+        let reached = (end - offsets.start).min(queue.consumers.len() as u64);
 
         let (mut ready_room, mut delayed_room) = (u64::MAX, u64::MAX);
         let durable = topic.lifetime == Lifetime::Durable && channel.lifetime == Lifetime::Durable;
@@ -204,6 +207,7 @@ impl Engine {
         for offsets in dropped {
             self.decide(Record::Finish { channel: id, offsets }, Urgency::Soon);
         }
-        self.call_consumers(id)
+        self.call_consumers(id);
+        Some(reached)
     }
 }

@@ -1,4 +1,4 @@
-//! Timers: one for each consumer with leases and each channel with delays, never one a message.
+//! Timers: one for each consumer and each channel with delays, never one a message.
 //! A timer is not moved when what it waited for ends early; it fires, finds nothing and is set again.
 
 use std::collections::BTreeSet;
@@ -11,7 +11,8 @@ use crate::{Now, Signal};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
-    Leases(ConsumerId),
+    /// The end of a lease or of a rest.
+    Consumer(ConsumerId),
     Delays(ChannelId),
 }
 
@@ -57,7 +58,7 @@ impl Engine {
             }
             self.timers.set.pop_first();
             match timer {
-                Timer::Leases(consumer) => self.expire_leases(consumer, now),
+                Timer::Consumer(consumer) => self.expire_leases(consumer, now),
                 Timer::Delays(channel) => self.end_delays(channel, now),
             };
         }
@@ -72,9 +73,9 @@ impl Engine {
             queue.push_returned(span);
         }
         consumer.timer = None;
-        self.timers.arm(Timer::Leases(id), &mut consumer.timer, consumer.leases.next_deadline());
-        if consumer.leases.count() < held {
-            // It has room again, but those who were waiting are called first.
+        self.timers.arm(Timer::Consumer(id), &mut consumer.timer, consumer.leases.next_deadline());
+        if consumer.leases.count() < held || consumer.rests_until.is_some() {
+            // It may take more now, but those who were waiting are called first.
             let signal = consumer.signal.clone();
             self.call_consumers(channel);
             signal.raise();

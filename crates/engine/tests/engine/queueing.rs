@@ -195,3 +195,38 @@ fn a_topic_made_anew_repeats_no_id_even_if_the_clock_goes_back() {
     node.publish("orders", ["tea"]);
     assert!(node.drain("orders", "billing")[0].id > last.id);
 }
+
+#[test]
+fn only_a_crowd_of_consumers_rests_between_small_deliveries() {
+    for (channels, window, rests) in [(4, 100, false), (20, 2, false), (20, 100, true)] {
+        let mut node = Node::new();
+        let crowd: Vec<_> =
+            numbers(0..channels).map(|name| node.subscribe("orders", &name, window)).collect();
+        let ann = &crowd[0];
+        node.publish("orders", ["tea"]);
+        assert_eq!(bodies(&node.receive(ann)), ["tea"], "a first message never waits");
+        node.publish("orders", ["rice"]);
+        if rests {
+            assert_eq!(node.receive(ann), []);
+            ann.signal.take();
+            node.pass(Duration::from_millis(2));
+            assert!(ann.signal.take(), "the end of a rest is signalled");
+        }
+        assert_eq!(bodies(&node.receive(ann)), ["rice"]);
+    }
+}
+
+#[test]
+fn a_resting_consumer_leaves_its_turn_to_another() {
+    let mut node = Node::new();
+    let _crowd: Vec<_> = numbers(0..20).map(|name| node.subscribe("orders", &name, 1)).collect();
+    let ann = node.subscribe("orders", "billing", 100);
+    node.publish("orders", ["tea"]);
+    assert_eq!(bodies(&node.receive(&ann)), ["tea"]);
+    let bob = node.subscribe("orders", "billing", 100);
+    assert_eq!(node.receive(&bob), []);
+    node.publish("orders", ["rice"]);
+    assert_eq!(node.receive(&ann), []);
+    assert!(bob.signal.take());
+    assert_eq!(bodies(&node.receive(&bob)), ["rice"]);
+}

@@ -15,7 +15,7 @@ pub(super) struct Terms {
     pub msg_timeout: Duration,
     /// The percentage of messages to deliver; 0 for all.
     pub sample_rate: u8,
-    /// Only echoed: every write is flushed at once.
+    /// Every write is flushed at once, so all that matters is whether buffering is turned off.
     buffer_size: i64,
     buffer_timeout: i64,
 }
@@ -49,6 +49,11 @@ impl Terms {
             buffer_size: 16 << 10,
             buffer_timeout: millis(node.options.output_buffer_timeout),
         }
+    }
+
+    /// Whether the client lets messages wait to be written together.
+    pub fn buffers(&self) -> bool {
+        self.buffer_timeout > 0
     }
 
     /// Returns the response, and the upgrade that it promises.

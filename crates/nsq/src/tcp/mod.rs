@@ -29,6 +29,8 @@ use crate::node::Node;
 
 /// The bytes of messages that a connection takes at a time.
 const BUDGET: u64 = 256 << 10;
+/// How often in a row it may do so. With fewer, a crowd of publishers outruns one consumer.
+const ROUNDS: u32 = 8;
 /// A client with this many replies waiting for the disk, or this many bytes of them waiting for
 /// the client itself, is not read from.
 const MAX_WAITING_REPLIES: usize = 16 << 10;
@@ -74,6 +76,7 @@ pub(crate) async fn serve(node: Arc<Node>, accepted: weirmq_access::Connection) 
 
 impl Connection {
     async fn run(&mut self) -> io::Result<()> {
+        let mut rounds = 0;
         loop {
             self.read_commands();
             let can_write = self.socket.is_flushed() && !self.deaf;
@@ -98,8 +101,11 @@ impl Connection {
                 self.socket.heard();
                 continue;
             }
-            if poll_fn(|cx| self.poll_wake(cx)).await? {
+            let busy = poll_fn(|cx| self.poll_wake(cx)).await?;
+            rounds = if busy { rounds + 1 } else { 0 };
+            if rounds >= if self.session.wants_turn { ROUNDS } else { 1 } {
                 // More is ready at once, but others get a turn first.
+                rounds = 0;
                 tokio::task::yield_now().await;
             }
         }

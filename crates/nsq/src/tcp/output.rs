@@ -24,6 +24,11 @@ impl Output {
         count * MESSAGE_OVERHEAD + if size < count * LARGE_BODY { size } else { 0 }
     }
 
+    pub fn clear(&mut self) {
+        self.pieces.clear();
+        self.frames.clear();
+    }
+
     /// `message` must be one of `run`'s.
     #[inline]
     pub fn put_message(&mut self, message: &Message<'_>, run: &Run) {

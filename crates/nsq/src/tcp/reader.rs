@@ -286,7 +286,9 @@ impl Reader {
                 }
                 if self.authorize("SUB", topic, channel, node)? {
                     let Terms { msg_timeout: timeout, sample_rate, .. } = self.terms;
-                    let terms = LeaseTerms { timeout, max_timeout: node.options.max_msg_timeout };
+                    let (max_timeout, may_rest) =
+                        (node.options.max_msg_timeout, self.terms.buffers());
+                    let terms = LeaseTerms { timeout, max_timeout, may_rest };
                     let (topic, channel) = (topic.into(), channel.into());
                     self.actions.push_back(Action::Subscribe {
                         topic,

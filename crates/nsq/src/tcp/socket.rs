@@ -1,5 +1,5 @@
-//! A connection's two buffers, and its heartbeats. A buffer is freed whenever it is empty, so an
-//! idle connection holds none, and busy ones keep reusing the same few, which stay in cache.
+//! A connection's two buffers, and its heartbeats. A large buffer is freed whenever it is empty, so
+//! an idle connection holds little, and busy ones keep reusing the same few, which stay in cache.
 
 use std::io;
 use std::pin::Pin;
@@ -41,6 +41,12 @@ pub(super) enum Read {
     End,
 }
 
+fn release(buffer: &mut BytesMut) {
+    if buffer.is_empty() && buffer.try_reclaim(LEAST_READ + 1) {
+        *buffer = BytesMut::new();
+    }
+}
+
 impl Socket {
     pub fn new(stream: Box<dyn Stream>) -> Self {
         let now = Instant::now();
@@ -60,9 +66,7 @@ impl Socket {
 
     /// Reads until there is no more or no room: TLS and compression hand over a piece at a time.
     pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Read> {
-        if self.input.is_empty() {
-            self.input = BytesMut::new();
-        }
+        release(&mut self.input);
         if self.input.capacity() - self.input.len() < self.read_size / 4 {
             self.input.reserve(self.read_size);
         }
@@ -74,9 +78,7 @@ impl Socket {
                 Poll::Ready(_) => break Read::End,
                 Poll::Pending if self.input.len() > before => break Read::Some,
                 Poll::Pending => {
-                    if before == 0 {
-                        self.input = BytesMut::new();
-                    }
+                    release(&mut self.input);
                     return Poll::Pending;
                 }
             }
@@ -97,7 +99,8 @@ impl Socket {
             self.stalled.get_or_insert_with(Instant::now);
         } else {
             (self.stalled, self.unflushed) = (None, false);
-            self.output = Output::default();
+            self.output.clear();
+            release(&mut self.output.frames);
         }
         flushed
     }

@@ -4,7 +4,7 @@
 use super::Index;
 use crate::codec;
 use crate::disk::BLOCK;
-use crate::file::blocks;
+use crate::file::{blocks, to_block_start};
 
 const MAGIC: [u8; 8] = *b"weir-bat";
 const FIELDS: usize = 6;
@@ -69,7 +69,7 @@ impl Buffer {
         if self.bytes.capacity() > Self::KEEP {
             self.release();
         }
-        self.start = self.aligned_start();
+        self.start = to_block_start(&self.bytes);
         self.bytes.resize(self.start + HEADER_LEN, 0);
         encode(&mut self.bytes);
         &self.bytes[self.start + HEADER_LEN..]
@@ -80,7 +80,7 @@ impl Buffer {
         let (len, size) = (self.bytes.len() - self.start, header.size() as usize);
         self.bytes.resize(size + BLOCK as usize, 0);
         // Growing may have moved the buffer.
-        let start = self.aligned_start();
+        let start = to_block_start(&self.bytes);
         if start != self.start {
             self.bytes.copy_within(self.start..self.start + len, start);
         }
@@ -92,9 +92,5 @@ impl Buffer {
 
     pub fn release(&mut self) {
         self.bytes = Vec::new();
-    }
-
-    fn aligned_start(&self) -> usize {
-        self.bytes.as_ptr().addr().wrapping_neg() % BLOCK as usize
     }
 }

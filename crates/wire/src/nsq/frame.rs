@@ -167,7 +167,8 @@ mod tests {
     fn ids_are_lowercase_hex() {
         assert_eq!(&format_id(0x0123_4567_89ab_cdef), b"0123456789abcdef");
         assert_eq!(parse_id(b"0123456789abcdef"), Some(0x0123_4567_89ab_cdef));
-        for (place, byte) in (0..ID_LEN).flat_map(|place| (0..=255).map(move |byte| (place, byte))) {
+        for (place, byte) in (0..ID_LEN).flat_map(|place| (0..=255).map(move |byte| (place, byte)))
+        {
             let mut text = *b"fedcba9876543210";
             text[place] = byte;
             let id = parse_id(&text);

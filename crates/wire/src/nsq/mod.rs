@@ -7,7 +7,8 @@ mod identify;
 
 pub use compress::{Compressed, Compression};
 pub use frame::{
-    Frame, FrameError, ID_LEN, MESSAGE_OVERHEAD, Message, put_message_head, format_id, parse_id, put_error, put_message, put_response,
+    Frame, FrameError, ID_LEN, MESSAGE_OVERHEAD, Message, format_id, parse_id, put_error,
+    put_message, put_message_head, put_response,
 };
 pub use identify::{AuthReply, Identify, IdentifyReply};
 
