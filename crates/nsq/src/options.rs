@@ -96,7 +96,11 @@ pub struct Options {
     /// The largest output buffer that a client may ask for
     #[arg(long, value_name = "BYTES", default_value_t = 65536, help_heading = LIMITS)]
     pub max_output_buffer_size: u32,
-    /// The shortest flush delay that a client may ask for; Weir always flushes at once
+    /// Whether a busy node may hold messages for up to 10 ms to write them together: 0 for no
+    #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = duration::parse, help_heading = LIMITS)]
+    #[serde(serialize_with = "nanos")]
+    pub output_buffer_timeout: Duration,
+    /// The shortest flush delay that a client may ask for
     #[arg(long, value_name = "TIME", default_value = "25ms", value_parser = duration::parse, help_heading = LIMITS)]
     #[serde(serialize_with = "nanos")]
     pub min_output_buffer_timeout: Duration,
@@ -177,10 +181,6 @@ pub struct Options {
     /// Files are sized to the volume
     #[arg(long, value_name = "BYTES", default_value_t = 100 << 20, help_heading = IGNORED, hide_short_help = true)]
     pub max_bytes_per_file: i64,
-    /// Messages are flushed at once
-    #[arg(long, value_name = "TIME", default_value = "250ms", value_parser = duration::parse, help_heading = IGNORED, hide_short_help = true)]
-    #[serde(serialize_with = "nanos")]
-    pub output_buffer_timeout: Duration,
     /// Timers need no scan
     #[arg(long, value_name = "N", default_value_t = 20, help_heading = IGNORED, hide_short_help = true)]
     pub queue_scan_selection_count: i64,
