@@ -1,6 +1,7 @@
 //! Wire formats shared by Weir's server and clients.
 
 pub mod duration;
+pub mod kubemq;
 pub mod nsq;
 
 use tokio::io::{AsyncRead, AsyncWrite};
