@@ -63,6 +63,15 @@ fn nodes_learn_each_others_channels_through_it() {
 }
 
 #[test]
+fn its_options_are_in_config() {
+    let weir = Weir::with(&["--tombstone-lifetime", "2s"]);
+    assert_eq!(weir.get("/config/tombstone_lifetime").body, "2000000000");
+    for key in ["discovery_tcp_address", "discovery_http_address", "inactive_producer_timeout"] {
+        assert_eq!(weir.get(&format!("/config/{key}")).status, 200, "{key}");
+    }
+}
+
+#[test]
 fn nsqd_has_none() {
     start("nsqd -discovery-tcp-address 127.0.0.1:0").fails_with("use weir serve");
 }

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use weirmq_access::{ClientAuth, ListenError, Listener, Tls, TlsError, TlsSettings};
@@ -76,6 +77,14 @@ impl Config {
             lookupd.discovery_tcp_address.get_or_insert_with(|| host_port(bind, 4160));
             lookupd.discovery_http_address.get_or_insert_with(|| host_port(bind, 4161));
         }
+        let nanos = |time: Duration| json!(u64::try_from(time.as_nanos()).unwrap_or(u64::MAX));
+        let keys = [
+            ("discovery_tcp_address", json!(lookupd.discovery_tcp_address)),
+            ("discovery_http_address", json!(lookupd.discovery_http_address)),
+            ("inactive_producer_timeout", nanos(lookupd.times.inactive_producer_timeout)),
+            ("tombstone_lifetime", nanos(lookupd.times.tombstone_lifetime)),
+        ];
+        self.other_keys.extend(keys.map(|(key, value)| (key.into(), value)));
         self.lookupd = Some(lookupd);
         self
     }
