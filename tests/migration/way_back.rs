@@ -15,11 +15,11 @@ fn a_backlog_is_forwarded_to_an_nsqd_with_a_new_data_path() {
 
     let nsqd = Weir::nsqd(&[]);
     start(&format!("weir create t c --address {}", nsqd.http)).succeeds();
-    for (topic, channel, count) in [("t", "c", 300), ("lone", "forward", 50)] {
+    for (topic, count) in [("t", 300), ("lone", 50)] {
         let (from, to) = (&weir.tcp, &nsqd.tcp);
         let mut forward =
-            start(&format!("weir forward {topic} --channel {channel} --address {from} --to {to}"));
-        wait_until("all is forwarded", || weir.owed(topic, channel) == Some(0));
+            start(&format!("weir forward {topic} --channel c --address {from} --to {to}"));
+        wait_until("all is forwarded", || weir.owed(topic, "c") == Some(0));
         forward.stops();
         let mut found = drain(&nsqd, topic, "c");
         found.sort();
