@@ -9,7 +9,6 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::{Buf, BytesMut};
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
@@ -155,10 +154,11 @@ pub struct Connection {
 /// Connects to `host:port` or to the path of a unix socket, and negotiates what `options` ask for.
 pub async fn connect(address: &str, options: &ConnectOptions) -> Result<Connection> {
     let host = host_of(address)?;
-    let stream = within(options.dial_timeout, "connect", dial(address, host.is_some(), options))
-        .await
-        .flatten()
-        .map_err(|cause| Error::connection(address, cause))?;
+    let stream =
+        within(options.dial_timeout, "connect", dial(address, host.is_some(), options.local_addr))
+            .await
+            .flatten()
+            .map_err(|cause| Error::connection(address, cause))?;
     let handshake = Handshake { address, stream, input: BytesMut::new() };
     within(options.read_timeout, "finish the handshake", handshake.run(host, options))
         .await
@@ -181,13 +181,21 @@ pub(crate) fn host_of(address: &str) -> Result<Option<&str>> {
     }
 }
 
-async fn within<T>(limit: Duration, what: &str, step: impl Future<Output = T>) -> io::Result<T> {
+pub(crate) async fn within<T>(
+    limit: Duration,
+    what: &str,
+    step: impl Future<Output = T>,
+) -> io::Result<T> {
     tokio::time::timeout(limit, step).await.map_err(|_| {
         io::Error::new(io::ErrorKind::TimedOut, format!("could not {what} within {limit:?}"))
     })
 }
 
-async fn dial(address: &str, tcp: bool, options: &ConnectOptions) -> io::Result<Box<dyn Stream>> {
+pub(crate) async fn dial(
+    address: &str,
+    tcp: bool,
+    from: Option<SocketAddr>,
+) -> io::Result<Box<dyn Stream>> {
     if !tcp {
         #[cfg(unix)]
         return Ok(Box::new(tokio::net::UnixStream::connect(address).await?));
@@ -195,7 +203,7 @@ async fn dial(address: &str, tcp: bool, options: &ConnectOptions) -> io::Result<
         return Err(io::ErrorKind::Unsupported.into());
     }
     let address = if address.starts_with(':') { &format!("localhost{address}") } else { address };
-    let stream = match options.local_addr {
+    let stream = match from {
         None => TcpStream::connect(address).await?,
         Some(local) => {
             let remote = lookup_host(address).await?.find(|a| a.is_ipv4() == local.is_ipv4());
@@ -230,9 +238,7 @@ impl Handshake<'_> {
             if !reply.tls_v1 {
                 return Err(failed(unfit("TLS was asked for, but this node has none")));
             }
-            let name = tls.server_name.as_deref().or(host).unwrap_or("localhost");
-            let name = ServerName::try_from(name.to_owned())
-                .map_err(|_| Error::Invalid(format!("{name:?} is not a TLS server name")))?;
+            let name = tls.name_for(host)?;
             let connector = TlsConnector::from(Arc::new(tls.client_config()?));
             self.stream = Box::new(connector.connect(name, self.stream).await.map_err(failed)?);
             // Nothing that arrived in clear may pass for part of the secured stream.
@@ -288,7 +294,7 @@ impl Handshake<'_> {
     }
 }
 
-fn unfit(why: impl Into<String>) -> io::Error {
+pub(crate) fn unfit(why: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why.into())
 }
 

@@ -21,6 +21,15 @@ pub enum Error {
     /// A node answered with an error frame. `code` is its first word, such as `E_BAD_MESSAGE`.
     #[error("{address} answered {code} {detail}")]
     Refused { address: String, code: String, detail: String },
+    /// A KubeMQ call failed. `number` is KubeMQ's, such as 301 for a request that nobody answered.
+    #[error("{address} answered {text}")]
+    KubeMq { address: String, number: Option<u16>, text: String },
+    /// A KubeMQ call had no valid token, or no permission.
+    #[error("{address} denied access: {text}")]
+    Denied { address: String, text: String },
+    /// A responder answered that it did not carry out a command or query.
+    #[error("the request was not executed: {0}")]
+    NotExecuted(String),
     /// See [`ConsumerOptions::require_watchers`](crate::ConsumerOptions::require_watchers).
     #[error("{address} cannot be watched: a new channel there may take the topic's backlog")]
     NoWatchers { address: String },
@@ -43,17 +52,34 @@ impl Error {
     pub fn is_rejection(&self) -> bool {
         match self {
             Self::Refused { .. } | Self::Invalid(_) | Self::NoWatchers { .. } => true,
+            Self::KubeMq { .. } | Self::Denied { .. } => true,
             // A failed TLS handshake, or the wrong protocol.
             Self::Connection { cause, .. } => cause.kind() == io::ErrorKind::InvalidData,
             _ => false,
         }
     }
 
+    /// KubeMQ's number for this error, if it has one.
+    pub fn number(&self) -> Option<u16> {
+        if let Self::KubeMq { number, .. } = self { *number } else { None }
+    }
+
+    pub(crate) fn kubemq(address: &str, text: &str) -> Self {
+        let numbered = text.strip_prefix("Error ").and_then(|rest| rest.split_once(':'));
+        let number = numbered.and_then(|(number, _)| number.parse().ok());
+        Self::KubeMq { address: address.into(), number, text: printable(text) }
+    }
+
     pub(crate) fn refused(address: &str, frame: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(frame).replace(char::is_control, "\u{fffd}");
+        let text = printable(&String::from_utf8_lossy(frame));
         let (code, detail) = text.split_once(' ').unwrap_or((&text, ""));
         Self::Refused { address: address.into(), code: code.into(), detail: detail.into() }
     }
+}
+
+/// A peer's words, made safe for a terminal or a log.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }
 
 /// `kind` is "topic" or "channel".

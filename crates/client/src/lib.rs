@@ -5,6 +5,7 @@ mod consumer;
 mod discovery;
 mod error;
 mod keys;
+pub mod kubemq;
 mod link;
 mod producer;
 mod retry;

@@ -62,6 +62,13 @@ impl TlsOptions {
         }
     }
 
+    /// The name to expect of `host`, which is `None` for a unix socket.
+    pub(crate) fn name_for(&self, host: Option<&str>) -> Result<ServerName<'static>> {
+        let name = self.server_name.as_deref().or(host).unwrap_or("localhost");
+        ServerName::try_from(name.to_owned())
+            .map_err(|_| Error::Invalid(format!("{name:?} is not a TLS server name")))
+    }
+
     fn roots(&self) -> Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
         if let Some(file) = &self.root_ca_file {

@@ -1,10 +1,11 @@
 //! `weir bench`: a load generator that accounts for every message.
 //!
-//! `run` paces the load and `ledger` keeps the account, for any protocol. A driver (`nsq`, `http`)
-//! only moves batches and deliveries over its sockets.
+//! `run` paces the load and `ledger` keeps the account, for any protocol. A driver (`nsq`, `http`,
+//! `kubemq`) only moves batches and deliveries over its sockets.
 
 mod body;
 mod http;
+mod kubemq;
 mod ledger;
 mod nsq;
 mod report;
@@ -17,8 +18,10 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use reqwest::Url;
 use tokio::task::LocalSet;
+use weirmq_client::ConnectOptions;
+use weirmq_client::kubemq::Options;
 
-use self::report::{Rate, Rates, Report};
+use self::report::{Rates, Report};
 use self::run::{Publisher, Run};
 use self::shape::{Load, Overrides, Shape};
 use crate::api::Api;
@@ -31,19 +34,15 @@ pub struct Bench {
     /// The kind of load
     #[arg(value_enum, default_value = "batch")]
     shape: Shape,
-    /// The broker's TCP address
-    #[arg(long, visible_alias = "address", value_name = "ADDRESS")]
-    #[arg(default_value = flags::LOCAL_TCP)]
-    nsqd_tcp_address: String,
+    /// The broker's address [default: 127.0.0.1:4150, or port 50000 for a kubemq shape]
+    #[arg(long, visible_aliases = ["nsqd-tcp-address", "kubemq-address"])]
+    address: Option<String>,
     /// Its HTTP address or URL [default: port 4151, if the TCP port is 4150]
     #[arg(long, value_name = "ADDRESS", value_parser = flags::http_address)]
     nsqd_http_address: Option<Url>,
     /// Report as JSON
     #[arg(long)]
     json: bool,
-    /// With the backlog shape: leave the messages on the broker, and name their topic
-    #[arg(long)]
-    fill_only: bool,
     /// Give up after this long without progress
     #[arg(long, default_value = "30s", value_parser = flags::positive_duration)]
     timeout: Duration,
@@ -63,7 +62,36 @@ impl Bench {
     /// The future is not `Send`: the whole load runs on the calling thread.
     pub async fn run(self) -> anyhow::Result<()> {
         let load = self.shape.with(&self.overrides)?;
-        ensure!(!self.fill_only || self.shape == Shape::Backlog, "--fill-only is for a backlog");
+        let report = match self.shape.is_kubemq() {
+            true => kubemq::measure(load, self.kubemq()?, self.overrides.fill_only).await?,
+            false => self.in_own_topics(load).await?,
+        };
+        let text = if self.json { serde_json::to_string(&report)? } else { report.to_string() };
+        let _ = process::print_line(text)?;
+        let Report { missing, corrupt, .. } = report;
+        ensure!(missing + corrupt == 0, "deliveries failed: {missing} missing, {corrupt} corrupt");
+        Ok(())
+    }
+
+    fn kubemq(&self) -> anyhow::Result<Options> {
+        let ConnectOptions { tls, compression, auth_secret, .. } = self.link.options();
+        ensure!(compression.is_none(), "--snappy and --deflate are for NSQ's shapes");
+        ensure!(self.nsqd_http_address.is_none(), "--nsqd-http-address is for NSQ's shapes");
+        let options = self.address.as_deref().map(Options::from).unwrap_or_default();
+        Ok(Options {
+            tls: tls.or(options.tls),
+            token: auth_secret,
+            timeout: self.timeout,
+            ..options
+        })
+    }
+
+    fn tcp_address(&self) -> &str {
+        self.address.as_deref().unwrap_or(flags::LOCAL_TCP)
+    }
+
+    /// Measures an NSQ shape, between creating its topics and deleting them.
+    async fn in_own_topics(&self, load: Load) -> anyhow::Result<Report> {
         let node = self.http_address()?;
         let api = Api::new(&self.link.tls_files.options(), self.timeout, self.timeout)?;
         let id = fastrand::u64(..);
@@ -91,8 +119,8 @@ impl Bench {
         let mut outcome = measure.await;
 
         let mut left = &names.topics[..created];
-        if let (Ok(report), true) = (&mut outcome, self.fill_only) {
-            report.kept = std::mem::take(&mut left).to_vec();
+        if let (Ok(report), true) = (&mut outcome, self.overrides.fill_only) {
+            report.keep(std::mem::take(&mut left).to_vec());
         }
         for topic in left {
             if let Err(error) = api.post(&node, "topic/delete", &[("topic", topic)]).await {
@@ -100,18 +128,12 @@ impl Bench {
                 break;
             }
         }
-
-        let report = outcome?;
-        let text = if self.json { serde_json::to_string(&report)? } else { report.to_string() };
-        let _ = process::print_line(text)?;
-        let Report { missing, corrupt, .. } = report;
-        ensure!(missing + corrupt == 0, "deliveries failed: {missing} missing, {corrupt} corrupt");
-        Ok(())
+        outcome
     }
 
     fn http_address(&self) -> anyhow::Result<Url> {
         let secure = self.shape.is_http() && self.link.options().tls.is_some();
-        let url = match (&self.nsqd_http_address, self.nsqd_tcp_address.strip_suffix(":4150")) {
+        let url = match (&self.nsqd_http_address, self.tcp_address().strip_suffix(":4150")) {
             (Some(url), _) => url.clone(),
             (None, Some(host)) => {
                 let url =
@@ -131,7 +153,7 @@ impl Bench {
             let connect = async || http::Publisher::connect(node, &tls, topics.clone(), many).await;
             self.drive(load, self.connect_all(count, connect).await?, names).await
         } else {
-            let (address, options) = (&self.nsqd_tcp_address, self.link.options());
+            let (address, options) = (self.tcp_address(), self.link.options());
             let connect = async || nsq::Publisher::connect(address, &options, topics.clone()).await;
             self.drive(load, self.connect_all(count, connect).await?, names).await
         }
@@ -151,7 +173,7 @@ impl Bench {
     }
 
     async fn consumers(&self, load: &Load, names: &Names) -> anyhow::Result<Vec<nsq::Consumer>> {
-        let (address, options) = (&self.nsqd_tcp_address, self.link.options());
+        let (address, options) = (self.tcp_address(), self.link.options());
         let mut all = Vec::new();
         for topic in names.topics.iter().map(String::as_str).enumerate() {
             for channel in names.channels.iter().map(String::as_str).enumerate() {
@@ -171,8 +193,7 @@ impl Bench {
     ) -> anyhow::Result<Report> {
         let run = Run::new(load.clone());
         let phase = async |name, publishers: Vec<P>, consumers: Vec<nsq::Consumer>| {
-            let time = run.phase(name, publishers, consumers, self.timeout).await?;
-            anyhow::Ok(time.map(|time| Rate::new(run.ledger.borrow().tally.confirmed, time)))
+            run.timed(name, publishers, consumers, self.timeout).await
         };
         let mut rates = Rates::default();
         if self.shape != Shape::Backlog {
@@ -180,15 +201,11 @@ impl Bench {
             rates.end_to_end = phase("running", publishers, consumers).await?;
         } else {
             rates.fill = phase("filling", publishers, Vec::new()).await?;
-            if !self.fill_only {
+            if !self.overrides.fill_only {
                 let consumers = self.consumers(&load, names).await?;
                 rates.drain = phase("draining", Vec::new(), consumers).await?;
             }
         }
-        let mut report = Report::new(load, &run.ledger.borrow(), rates);
-        if self.fill_only {
-            report.missing = 0;
-        }
-        Ok(report)
+        Ok(Report::new(load, &run.ledger.borrow(), rates))
     }
 }

@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::ledger::Ledger;
-use super::shape::Load;
+use super::shape::{Load, Shape};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -25,7 +25,7 @@ pub struct Report {
     delivery_latency_us: Option<Latency>,
     /// Topics left on the broker.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub kept: Vec<String>,
+    kept: Vec<String>,
 }
 
 /// A phase that did not run, or lost messages, has no rate.
@@ -78,12 +78,19 @@ impl Report {
             duplicate: ledger.tally.duplicate,
             corrupt: ledger.tally.corrupt,
             rates,
-            confirm_latency_us: Latency::of(&ledger.to_confirm),
+            // Nothing confirms a live event.
+            confirm_latency_us: Latency::of(&ledger.to_confirm)
+                .filter(|_| load.shape != Shape::KubemqEvents),
             // A message in a backlog waits as long as we leave it there.
             delivery_latency_us: load.ahead.and(Latency::of(&ledger.to_delivery)),
             kept: Vec::new(),
             load,
         }
+    }
+
+    /// The messages were left in these topics on purpose.
+    pub fn keep(&mut self, topics: Vec<String>) {
+        (self.kept, self.missing) = (topics, 0);
     }
 }
 

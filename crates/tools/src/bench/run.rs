@@ -9,18 +9,24 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use bytes::BytesMut;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::body::{Bodies, Label};
 use super::ledger::Ledger;
+use super::report::Rate;
 use super::shape::{Length, Load};
 
 /// A connection that publishes in some protocol.
 pub trait Publisher: 'static {
     /// Returns once the broker has confirmed the whole batch.
     async fn publish(&mut self, batch: &Batch<'_>) -> anyhow::Result<()>;
+
+    /// Keeps the connection after the last publish, in a protocol that does not confirm them.
+    async fn linger(&mut self, _: &Run) -> anyhow::Result<()> {
+        Ok(())
+    }
 }
 
 /// A connection subscribed to one channel in some protocol.
@@ -44,8 +50,13 @@ impl Batch<'_> {
     }
 
     #[inline]
+    pub fn sequence(&self, index: usize) -> u64 {
+        self.first.sequence + index as u64
+    }
+
+    #[inline]
     pub fn put_body(&self, out: &mut BytesMut, index: usize) {
-        self.bodies.put(out, Label { sequence: self.first.sequence + index as u64, ..self.first });
+        self.bodies.put(out, Label { sequence: self.sequence(index), ..self.first });
     }
 }
 
@@ -59,6 +70,7 @@ pub struct Run {
     publishing: Cell<usize>,
     /// For each topic, how many more messages may be sent. Empty if there is no limit.
     leads: Vec<Semaphore>,
+    sent: Notify,
     all_arrived: CancellationToken,
 }
 
@@ -72,6 +84,7 @@ impl Run {
             claimed: Cell::new(0),
             publishing: Cell::new(0),
             leads: leads.collect(),
+            sent: Notify::new(),
             all_arrived: CancellationToken::new(),
             load,
         })
@@ -100,15 +113,35 @@ impl Run {
         self.all_arrived.cancelled().await;
     }
 
-    /// Runs these connections to their end and returns the time taken, or `None` if confirmed
+    /// Waits for the next publish, and returns `false` if everything has arrived instead.
+    pub async fn more_sent(&self) -> bool {
+        self.all_arrived.run_until_cancelled(self.sent.notified()).await.is_some()
+    }
+
+    /// Accounts for the bodies that `read` shows to its argument, in a run with one channel.
+    #[inline]
+    pub fn account(
+        &self,
+        read: impl FnOnce(&mut dyn FnMut(&[u8])) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut ledger = self.ledger.borrow_mut();
+        let mut arrivals = ledger.arrivals(0, 0, self.now());
+        read(&mut |body| arrivals.add(self.bodies.check(0, body)))?;
+        let count = arrivals.close();
+        drop(ledger);
+        self.advance(0, count);
+        Ok(())
+    }
+
+    /// Runs these connections to their end and returns their rate, or `None` if confirmed
     /// messages were still missing after `patience` without any progress.
-    pub async fn phase(
+    pub async fn timed(
         self: &Rc<Self>,
         name: &'static str,
         publishers: Vec<impl Publisher>,
         consumers: Vec<impl Consumer>,
         patience: Duration,
-    ) -> anyhow::Result<Option<Duration>> {
+    ) -> anyhow::Result<Option<Rate>> {
         let began = Instant::now();
         let draining = publishers.is_empty();
         if !draining {
@@ -132,7 +165,10 @@ impl Run {
             tokio::select! {
                 ended = tasks.join_next() => match ended {
                     Some(outcome) => outcome??,
-                    None => return Ok(Some(began.elapsed())),
+                    None => {
+                        let confirmed = self.ledger.borrow().tally.confirmed;
+                        return Ok(Some(Rate::new(confirmed, began.elapsed())));
+                    }
                 },
                 _ = ticks.tick() => {
                     self.show(&bar, began.elapsed(), draining);
@@ -192,6 +228,7 @@ impl Run {
                 Label { topic, sequence: self.ledger.borrow_mut().send(topic, count), sent };
             let batch =
                 Batch { bodies: &self.bodies, first, count: count as usize, size: load.size };
+            self.sent.notify_waiters();
             to.publish(&batch).await?;
             now = self.now();
             self.ledger.borrow_mut().confirm(count, now.saturating_sub(sent));
@@ -199,7 +236,7 @@ impl Run {
         }
         self.publishing.set(self.publishing.get() - 1);
         self.notice_end();
-        Ok(())
+        to.linger(&self).await
     }
 
     /// The size of the next batch and, at a steady rate, when it is due.

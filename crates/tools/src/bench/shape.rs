@@ -29,6 +29,14 @@ pub enum Shape {
     HttpPub,
     /// As batch, through HTTP /mpub
     HttpMpub,
+    /// A KubeMQ queue: sent in batches of 100, polled and acknowledged
+    KubemqQueue,
+    /// A KubeMQ store: a million confirmed events, then a replay from the first
+    KubemqStore,
+    /// KubeMQ events, streamed to a subscriber
+    KubemqEvents,
+    /// KubeMQ queries, from 64 callers to a responder
+    KubemqRequests,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -67,6 +75,13 @@ pub struct Overrides {
     /// Offer this many messages a second, in place of as many as possible
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     rate: Option<u64>,
+    /// With backlog, kubemq-queue or kubemq-store: consume nothing, and name what is left behind
+    #[arg(long)]
+    pub fill_only: bool,
+    /// With kubemq-queue: delay each message by a random time between half of this and all of it
+    #[arg(long, value_name = "DURATION", requires = "fill_only")]
+    #[arg(value_parser = crate::flags::positive_duration)]
+    delay: Option<Duration>,
 }
 
 fn between(least: u64, most: u64) -> RangedU64ValueParser<usize> {
@@ -93,6 +108,8 @@ pub struct Load {
     pub ahead: Option<usize>,
     pub rate: Option<u64>,
     #[serde(skip)]
+    pub delay: Option<Duration>,
+    #[serde(skip)]
     pub length: Length,
 }
 
@@ -107,7 +124,34 @@ impl Shape {
         matches!(self, Self::HttpPub | Self::HttpMpub)
     }
 
+    pub fn is_kubemq(self) -> bool {
+        matches!(
+            self,
+            Self::KubemqQueue | Self::KubemqStore | Self::KubemqEvents | Self::KubemqRequests
+        )
+    }
+
+    /// Refuses the flags that this shape cannot honour.
+    fn check(self, given: &Overrides) -> anyhow::Result<()> {
+        let fills = matches!(self, Self::Backlog | Self::KubemqQueue | Self::KubemqStore);
+        ensure!(fills || !given.fill_only, "--fill-only is for a backlog, a queue or a store");
+        if let Some(delay) = given.delay {
+            ensure!(self == Self::KubemqQueue, "--delay is for kubemq-queue");
+            ensure!(matches!(i32::try_from(delay.as_secs()), Ok(1..)), "--delay is 1s to 68 years");
+        }
+        let single = given.batch.is_none_or(|batch| batch == 1);
+        ensure!(self != Self::HttpPub || single, "/pub takes no --batch; use http-mpub");
+        ensure!(self != Self::KubemqRequests || single, "requests take no --batch");
+        if self.is_kubemq() {
+            let one = given.topics.is_none() && given.channels.is_none();
+            ensure!(one, "--topics and --channels are for NSQ's shapes");
+            ensure!(self == Self::KubemqQueue || given.rdy.is_none(), "only queues take --rdy");
+        }
+        Ok(())
+    }
+
     pub fn with(self, given: &Overrides) -> anyhow::Result<Load> {
+        self.check(given)?;
         let (publishers, batch, topics, channels, size, rdy) = match self {
             Self::Batch | Self::Backlog | Self::HttpMpub => (16, 100, 1, 1, 200, 2500),
             Self::Fanout => (16, 100, 1, 8, 200, 2500),
@@ -115,15 +159,18 @@ impl Shape {
             Self::Single | Self::HttpPub => (64, 1, 1, 1, 200, 2500),
             Self::Large => (16, 1, 1, 1, 64 << 10, 64),
             Self::Lone => (1, 1, 1, 1, 200, 1),
+            Self::KubemqQueue | Self::KubemqStore | Self::KubemqEvents => {
+                (16, 100, 1, 1, 200, 2500)
+            }
+            Self::KubemqRequests => (64, 1, 1, 1, 200, 2500),
         };
         let batch = given.batch.unwrap_or(batch);
         let size = given.size.unwrap_or(size);
         let topics = given.topics.unwrap_or(topics);
         ensure!(batch * size <= MAX_REQUEST, "--batch times --size is more than 256 MiB");
-        ensure!(self != Self::HttpPub || batch == 1, "/pub takes no --batch; use http-mpub");
         ensure!(given.ahead.is_none_or(|ahead| ahead >= batch), "--ahead is less than --batch");
         let ahead = match self {
-            Self::Backlog => {
+            _ if given.fill_only || matches!(self, Self::Backlog | Self::KubemqStore) => {
                 ensure!(given.ahead.is_none(), "--ahead does not apply to a backlog");
                 None
             }
@@ -145,10 +192,12 @@ impl Shape {
             rdy: given.rdy.unwrap_or(rdy),
             ahead,
             rate: given.rate,
+            delay: given.delay,
             length: match (given.count, given.duration) {
                 (Some(count), _) => Length::Messages(count),
                 (None, Some(duration)) => Length::Time(duration),
                 (None, None) if self == Self::Backlog => Length::Messages(4_000_000),
+                (None, None) if ahead.is_none() => Length::Messages(1_000_000),
                 (None, None) => Length::Time(Duration::from_secs(5)),
             },
         })
