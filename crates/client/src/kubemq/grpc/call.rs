@@ -155,7 +155,7 @@ impl Receiver {
     }
 
     /// As [`Self::take`], but decoded.
-    pub fn try_next<M: Message + Default>(&mut self) -> Result<Option<M>> {
+    fn try_next<M: Message + Default>(&mut self) -> Result<Option<M>> {
         let decoded = self.take()?.map(M::decode).transpose();
         decoded.map_err(|error| self.peer.unfit(format!("sent a malformed reply: {error}")))
     }

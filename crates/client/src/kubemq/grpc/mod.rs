@@ -191,7 +191,7 @@ impl Connection {
     }
 }
 
-fn authorization(Secret(token): &Secret) -> Result<HeaderValue> {
+pub(super) fn authorization(Secret(token): &Secret) -> Result<HeaderValue> {
     let mut value = HeaderValue::from_str(token.trim())
         .map_err(|_| Error::Invalid("the token has characters that no JWT has".into()))?;
     value.set_sensitive(true);
