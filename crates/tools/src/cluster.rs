@@ -31,7 +31,7 @@ pub struct Cluster {
     #[arg(value_parser = flags::positive_duration)]
     http_client_request_timeout: Duration,
     #[command(flatten)]
-    tls: TlsFiles,
+    pub tls: TlsFiles,
 }
 
 pub struct Nodes {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use reqwest::Url;
+use weirmq_client::kubemq::Options;
 use weirmq_client::{Compression, ConnectOptions, Secret, TlsOptions};
 pub use weirmq_wire::duration::parse_positive as positive_duration;
 use weirmq_wire::nsq::{NAME_RULE, is_valid_name};
@@ -51,6 +52,16 @@ impl TlsFiles {
             insecure_skip_verify: self.tls_insecure_skip_verify,
             ..TlsOptions::default()
         }
+    }
+
+    /// How to reach KubeMQ's port. What is not given comes from the environment.
+    pub fn kubemq(&self, address: Option<&str>, tls: bool, token: Option<Secret>) -> Options {
+        let options = address.map(Options::from).unwrap_or_default();
+        let given = tls || self.any();
+        let from_env = options.tls.as_ref().and_then(|tls| tls.root_ca_file.clone());
+        let root_ca_file = self.tls_root_ca_file.clone().or(from_env);
+        let tls = given.then(|| TlsOptions { root_ca_file, ..self.options() }).or(options.tls);
+        Options { tls, token, ..options }
     }
 
     fn any(&self) -> bool {

@@ -1,4 +1,5 @@
-//! Weir's command-line clients. They use only the public protocols, so they work with nsqd too.
+//! Weir's command-line clients. They use only the public protocols, so they work with nsqd and
+//! KubeMQ too.
 //!
 //! Each tool has one definition. [`Tool`] offers it as a subcommand of `weir`, and [`PROGRAMS`]
 //! under its NSQ name, with NSQ's defaults.
@@ -9,6 +10,8 @@ pub mod bench;
 mod cluster;
 mod flags;
 mod forward;
+mod input;
+mod kubemq;
 mod manage;
 mod pool;
 mod process;
@@ -32,6 +35,12 @@ pub enum Tool {
     Archive(archive::Archive),
     Forward(forward::Forward),
     Webhook(webhook::Webhook),
+    Emit(kubemq::Emit),
+    Listen(kubemq::Listen),
+    Replay(kubemq::Replay),
+    Request(kubemq::Request),
+    Answer(kubemq::Answer),
+    Peek(kubemq::Peek),
     Bench(bench::Bench),
 }
 
@@ -64,6 +73,12 @@ impl Tool {
             Self::Archive(tool) => tool.run().await,
             Self::Forward(tool) => tool.run().await,
             Self::Webhook(tool) => tool.run().await,
+            Self::Emit(tool) => tool.run().await,
+            Self::Listen(tool) => tool.run().await,
+            Self::Replay(tool) => tool.run().await,
+            Self::Request(tool) => tool.run().await,
+            Self::Answer(tool) => tool.run().await,
+            Self::Peek(tool) => tool.run().await,
             Self::Bench(tool) => tool.run().await,
         }
     }

@@ -1,7 +1,10 @@
 //! `weir create` and `weir delete`.
 
 use anyhow::{Context, ensure};
+use clap::error::ErrorKind;
 use reqwest::{StatusCode, Url};
+use weirmq_client::Secret;
+use weirmq_client::kubemq::{Client, Pattern};
 
 use crate::api::{Api, Refusal, Stats};
 use crate::cluster::{Cluster, Nodes};
@@ -9,15 +12,16 @@ use crate::flags;
 
 /// The channel that KubeMQ and AMQP clients see as a queue.
 const QUEUE: &str = "default";
+const OVER_HTTP: [&str; 2] = ["nsqd_http_address", "lookupd_http_address"];
 
-/// Create a topic, a channel or a queue
+/// Create a topic, a channel, a queue or a store
 #[derive(Debug, clap::Args)]
 pub struct Create {
     #[command(flatten)]
     target: Target,
 }
 
-/// Delete a topic, a channel or a queue, with its messages
+/// Delete a topic, a channel, a queue or a store, with its messages
 #[derive(Debug, clap::Args)]
 pub struct Delete {
     #[command(flatten)]
@@ -26,22 +30,48 @@ pub struct Delete {
 
 #[derive(Debug, clap::Args)]
 struct Target {
-    /// The topic, or the queue
-    #[arg(value_parser = flags::name)]
+    /// The topic, the queue or the store
     topic: String,
     /// One of its channels
     #[arg(value_parser = flags::name)]
     channel: Option<String>,
     /// Mean a queue: a topic with the channel `default`
-    #[arg(long, conflicts_with = "channel")]
+    #[arg(long, group = "kind", conflicts_with = "channel")]
     queue: bool,
+    /// Mean a store of events
+    #[arg(long, group = "kind", conflicts_with = "channel", conflicts_with_all = OVER_HTTP)]
+    store: bool,
     #[command(flatten)]
     cluster: Cluster,
+    /// The KubeMQ port, for a store or for a queue of any name [default for a store: port 50000]
+    #[arg(long, value_name = "ADDRESS", requires = "kind", conflicts_with_all = OVER_HTTP)]
+    kubemq_address: Option<String>,
+    /// Use TLS on the KubeMQ port; any --tls-* flag implies this
+    #[arg(long = "tls", id = "kubemq_tls", requires = "kind", conflicts_with_all = OVER_HTTP)]
+    tls: bool,
+    /// The JWT for the KubeMQ port
+    #[arg(long, value_name = "SECRET", env = "WEIR_AUTH_SECRET", hide_env_values = true)]
+    auth_secret: Option<Secret>,
 }
 
 impl Target {
     fn channel(&self) -> Option<&str> {
         self.channel.as_deref().or(self.queue.then_some(QUEUE))
+    }
+
+    /// `None` for what is managed over HTTP, which takes only NSQ's names.
+    fn over_grpc(&self) -> anyhow::Result<Option<(Client, Pattern)>> {
+        let address = self.kubemq_address.as_deref();
+        if self.store || self.tls || address.is_some() {
+            let options = self.cluster.tls.kubemq(address, self.tls, self.auth_secret.clone());
+            let pattern = if self.store { Pattern::Store } else { Pattern::Queue };
+            return Ok(Some((Client::with_options(options)?, pattern)));
+        }
+        if let Err(rule) = flags::name(&self.topic) {
+            let why = format!("{:?} is not a topic name: {rule}\n", self.topic);
+            clap::Error::raw(ErrorKind::ValueValidation, why).exit();
+        }
+        Ok(None)
     }
 
     /// The lookupds come first, or they would hand a deleted channel to the next node.
@@ -57,6 +87,9 @@ impl Target {
 
 impl Create {
     pub async fn run(self) -> anyhow::Result<()> {
+        if let Some((client, pattern)) = self.target.over_grpc()? {
+            return Ok(client.create_channel(pattern, &self.target.topic).await?);
+        }
         let (Nodes { api, .. }, servers) = self.target.servers().await?;
         let topic = ("topic", &*self.target.topic);
         for server in &servers {
@@ -72,6 +105,12 @@ impl Create {
 impl Delete {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { target } = self;
+        if let Some((client, pattern)) = target.over_grpc()? {
+            let name = &target.topic;
+            let found = client.list_channels(pattern, name).await?.iter().any(|c| c.name == *name);
+            ensure!(found, "there is no {} {name}", if target.store { "store" } else { "queue" });
+            return Ok(client.delete_channel(pattern, name).await?);
+        }
         let (nodes, servers) = target.servers().await?;
         let (api, lookupds) = (&nodes.api, target.cluster.lookupd_http_address.len());
         let known = nodes.known_channels(&target.topic).await.context("nothing was changed")?;

@@ -37,6 +37,11 @@ pub fn written(outcome: io::Result<()>) -> anyhow::Result<ControlFlow<()>> {
     }
 }
 
+/// Writes on another thread, so that a slow reader does not stop the heartbeats.
+pub async fn print(text: Vec<u8>) -> anyhow::Result<ControlFlow<()>> {
+    written(tokio::task::spawn_blocking(move || io::stdout().write_all(&text)).await?)
+}
+
 pub fn print_line(line: impl Display) -> anyhow::Result<ControlFlow<()>> {
     written(writeln!(io::stdout(), "{line}"))
 }

@@ -1,12 +1,11 @@
 //! `weir tail` and `nsq_tail`.
 
 use std::cell::Cell;
-use std::io::{self, Write};
 
 use anyhow::anyhow;
 use weirmq_client::{Consumer, Error, Message};
 
-use crate::process::{stop_on_signal, written};
+use crate::process::{self, stop_on_signal};
 use crate::source::Source;
 
 /// Print a topic's messages, without taking them from anyone
@@ -62,24 +61,19 @@ impl Tail {
         wanted: &Cell<usize>,
     ) -> anyhow::Result<()> {
         let prefix = if self.print_topic { format!("{} | ", consumer.topic()) } else { "".into() };
-        let mut text = Vec::new();
         while wanted.get() > 0 && consumer.recv_many(batch, usize::MAX).await > 0 {
             let count = batch.len().min(wanted.get());
             wanted.set(wanted.get() - count);
             if wanted.get() == 0 {
                 consumer.stop();
             }
-            text.clear();
+            let mut text = Vec::new();
             for message in &batch[..count] {
                 text.extend_from_slice(prefix.as_bytes());
                 text.extend_from_slice(message.body());
                 text.push(b'\n');
             }
-            // On another thread, so that a slow reader does not stop the heartbeats.
-            let write = move || (io::stdout().write_all(&text), text);
-            let outcome;
-            (outcome, text) = tokio::task::spawn_blocking(write).await?;
-            if written(outcome)?.is_break() {
+            if process::print(text).await?.is_break() {
                 break;
             }
             batch.drain(..count).for_each(Message::finish);

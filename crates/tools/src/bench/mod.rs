@@ -77,13 +77,9 @@ impl Bench {
         let ConnectOptions { tls, compression, auth_secret, .. } = self.link.options();
         ensure!(compression.is_none(), "--snappy and --deflate are for NSQ's shapes");
         ensure!(self.nsqd_http_address.is_none(), "--nsqd-http-address is for NSQ's shapes");
-        let options = self.address.as_deref().map(Options::from).unwrap_or_default();
-        Ok(Options {
-            tls: tls.or(options.tls),
-            token: auth_secret,
-            timeout: self.timeout,
-            ..options
-        })
+        let options =
+            self.link.tls_files.kubemq(self.address.as_deref(), tls.is_some(), auth_secret);
+        Ok(Options { timeout: self.timeout, ..options })
     }
 
     fn tcp_address(&self) -> &str {
