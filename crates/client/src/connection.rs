@@ -3,6 +3,10 @@
 //! Producers and consumers are built on this. Use it directly to drive the protocol by hand,
 //! with [`weirmq_wire::nsq::command`] and [`Frame`].
 
+// Shared with Weir's node and tools, and no part of the library's interface.
+#[doc(hidden)]
+pub mod fetch;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;

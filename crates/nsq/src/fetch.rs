@@ -1,10 +1,11 @@
 //! The requests that a node makes itself, to auth servers and lookupds.
 
 use reqwest::{Client, ClientBuilder, StatusCode, Url};
+use weirmq_client::connection::fetch::{read_body, root_cause};
 
 use crate::Options;
 
-const MAX_ANSWER: usize = 16 << 20;
+const MAX_REPLY_MIB: usize = 16;
 
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -25,19 +26,7 @@ pub(crate) fn client(
 }
 
 pub(crate) async fn get(client: &Client, url: Url) -> Result<(StatusCode, Vec<u8>), Failure> {
-    // The URL may hold a secret, so it must stay out of errors.
-    let cause = |error: reqwest::Error| {
-        let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-        causes.last().map(ToString::to_string).unwrap_or_default()
-    };
     let request = client.get(url).header("Accept", "application/vnd.nsq; version=1.0");
-    let (mut response, mut body) = (request.send().await.map_err(cause)?, Vec::new());
-    while let Some(chunk) = response.chunk().await.map_err(cause)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_ANSWER {
-            return Err("its answer is over 16 MiB".into());
-        }
-    }
-    Ok((response.status(), body))
+    let response = request.send().await.map_err(root_cause)?;
+    Ok((response.status(), read_body(response, MAX_REPLY_MIB).await?))
 }

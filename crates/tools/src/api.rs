@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Error};
 use bytes::Bytes;
 use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
 use weirmq_client::TlsOptions;
+use weirmq_client::connection::fetch::{read_body, root_cause};
 
 /// Far more than the statistics of any real node.
-const MAX_REPLY: usize = 256 << 20;
+const MAX_REPLY_MIB: usize = 256;
 
 pub struct Api(reqwest::Client);
 
@@ -111,24 +112,17 @@ impl Api {
     }
 
     async fn send(&self, method: Method, url: Url) -> anyhow::Result<Bytes> {
-        let mut response = self.0.request(method, url).send().await.map_err(root_cause)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(root_cause)? {
-            body.extend_from_slice(&chunk);
-            anyhow::ensure!(body.len() <= MAX_REPLY, "the reply is too long");
-        }
-        match response.status() {
+        let response = self.0.request(method, url).send().await;
+        let response = response.map_err(root_cause).map_err(Error::msg)?;
+        let status = response.status();
+        let body = read_body(response, MAX_REPLY_MIB).await.map_err(Error::msg)?;
+        match status {
             StatusCode::OK => Ok(body.into()),
             status => {
                 Err(Refusal { status, ..serde_json::from_slice(&body).unwrap_or_default() }.into())
             }
         }
     }
-}
-
-/// What went wrong, without the layers above it or the URL, which may hold a secret.
-pub fn root_cause(error: reqwest::Error) -> anyhow::Error {
-    anyhow!("{}", anyhow::Error::from(error.without_url()).root_cause())
 }
 
 /// A URL as logs show it: without any password, path or query.

@@ -1,7 +1,6 @@
 //! The nodes that a tool asks over HTTP: given by address, or found through lookupds.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use anyhow::anyhow;
 use futures_util::future::join_all;
@@ -9,7 +8,7 @@ use reqwest::Url;
 use weirmq_client::{LookupOptions, Lookupd};
 
 use crate::api::Api;
-use crate::flags::{self, TlsFiles};
+use crate::flags::{self, HttpTimeouts, TlsFiles};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -22,14 +21,8 @@ pub struct Cluster {
     #[arg(long, visible_alias = "lookupd", value_name = "ADDRESS")]
     #[arg(value_parser = flags::http_address, conflicts_with = "nsqd_http_address")]
     pub lookupd_http_address: Vec<Url>,
-    /// How long a connection may take to open
-    #[arg(long, value_name = "DURATION", default_value = "2s")]
-    #[arg(value_parser = flags::positive_duration)]
-    http_client_connect_timeout: Duration,
-    /// How long a request may take
-    #[arg(long, value_name = "DURATION", default_value = "5s")]
-    #[arg(value_parser = flags::positive_duration)]
-    http_client_request_timeout: Duration,
+    #[command(flatten)]
+    timeouts: HttpTimeouts,
     #[command(flatten)]
     pub tls: TlsFiles,
 }
@@ -43,8 +36,8 @@ pub struct Nodes {
 impl Cluster {
     pub fn open(&self) -> anyhow::Result<Nodes> {
         let options = LookupOptions {
-            connect_timeout: self.http_client_connect_timeout,
-            timeout: self.http_client_request_timeout,
+            connect_timeout: self.timeouts.http_client_connect_timeout,
+            timeout: self.timeouts.http_client_request_timeout,
             tls: self.tls.options(),
             ..LookupOptions::default()
         };

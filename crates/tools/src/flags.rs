@@ -1,6 +1,7 @@
 //! Flags and value parsers that several tools share.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use reqwest::Url;
 use weirmq_client::kubemq::Options;
@@ -24,6 +25,16 @@ pub fn http_address(text: &str) -> Result<Url, String> {
         Ok(_) => Err("it must be host:port, or a URL that starts with http or https".into()),
         Err(error) => Err(error.to_string()),
     }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct HttpTimeouts {
+    /// How long an HTTP connection may take to open
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = positive_duration)]
+    pub http_client_connect_timeout: Duration,
+    /// How long an HTTP request may take
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = positive_duration)]
+    pub http_client_request_timeout: Duration,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]

@@ -1,7 +1,7 @@
 //! `weir webhook` and `nsq_to_http`. A message is finished only after a successful response.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{anyhow, ensure};
 use bytes::Bytes;
@@ -9,10 +9,11 @@ use clap::ArgGroup;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use reqwest::{Client, Method, Request, StatusCode, Url, redirect};
 use tokio::task::JoinSet;
+use weirmq_client::connection::fetch::root_cause;
 use weirmq_client::{Consumer, Message, TlsOptions};
 
-use crate::api::{origin, root_cause};
-use crate::flags;
+use crate::api::origin;
+use crate::flags::{self, HttpTimeouts};
 use crate::pool::{Mode, Pool, Spread};
 use crate::process::stop_on_signal;
 use crate::source::Source;
@@ -24,6 +25,7 @@ const MAX_DISCARD: usize = 1 << 20;
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("channel", |arg| arg.default_value("webhook")))]
 #[command(mut_arg("max_in_flight", |arg| arg.default_value("200")))]
+#[command(mut_arg("http_client_request_timeout", |arg| arg.default_value("20s")))]
 #[command(group = ArgGroup::new("method").args(["post", "get"]).required(true))]
 pub struct Webhook {
     /// POST each message to this URL; may be repeated
@@ -46,14 +48,8 @@ pub struct Webhook {
     /// Send this share of the messages, from 0 to 1, and drop the rest
     #[arg(long, value_name = "SHARE", default_value_t = 1.0, value_parser = share)]
     sample: f64,
-    /// How long a connection may take to open
-    #[arg(long, value_name = "DURATION", default_value = "2s")]
-    #[arg(value_parser = flags::positive_duration)]
-    http_client_connect_timeout: Duration,
-    /// How long a request may take
-    #[arg(long, value_name = "DURATION", default_value = "20s")]
-    #[arg(value_parser = flags::positive_duration)]
-    http_client_request_timeout: Duration,
+    #[command(flatten)]
+    timeouts: HttpTimeouts,
     #[command(flatten)]
     spread: Spread,
     #[command(flatten)]
@@ -155,8 +151,8 @@ impl Webhook {
             .default_headers(headers)
             .redirect(redirects)
             .http1_title_case_headers()
-            .connect_timeout(self.http_client_connect_timeout)
-            .timeout(self.http_client_request_timeout);
+            .connect_timeout(self.timeouts.http_client_connect_timeout)
+            .timeout(self.timeouts.http_client_request_timeout);
         // HTTP_PROXY and its kin apply, but a proxy's loopback is not ours.
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let local =
@@ -204,7 +200,8 @@ impl Sender {
 
     async fn send(&self, index: usize, body: &Bytes) -> anyhow::Result<()> {
         let (target, client) = &self.targets[index];
-        let mut response = client.execute(target.request(body)?).await.map_err(root_cause)?;
+        let response = client.execute(target.request(body)?).await;
+        let mut response = response.map_err(|error| anyhow!(root_cause(error)))?;
         let status = response.status();
         let mut read = 0;
         while read < MAX_DISCARD

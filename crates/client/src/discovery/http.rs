@@ -5,9 +5,10 @@ use std::fmt::Display;
 use reqwest::{Client, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 
+use crate::connection::fetch::{read_body, root_cause};
 use crate::{Error, LookupOptions, Result, tls};
 
-const MAX_REPLY: usize = 64 << 20;
+const MAX_REPLY_MIB: usize = 64;
 
 #[derive(Clone)]
 pub(super) struct Endpoint {
@@ -47,15 +48,8 @@ impl Endpoint {
         request.send().await.map_err(|e| self.transport(e))
     }
 
-    pub async fn body(&self, mut response: Response) -> Result<Vec<u8>> {
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|e| self.transport(e))? {
-            if body.len() + chunk.len() > MAX_REPLY {
-                return Err(self.failed("the reply is larger than 64 MiB"));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
+    pub async fn body(&self, response: Response) -> Result<Vec<u8>> {
+        read_body(response, MAX_REPLY_MIB).await.map_err(|why| self.failed(why))
     }
 
     pub async fn json<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
@@ -69,12 +63,7 @@ impl Endpoint {
     }
 
     pub fn transport(&self, error: reqwest::Error) -> Error {
-        let error = error.without_url();
-        let mut cause: &dyn std::error::Error = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
-        self.failed(cause)
+        self.failed(root_cause(error))
     }
 
     pub fn failed(&self, cause: impl Display) -> Error {

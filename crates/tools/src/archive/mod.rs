@@ -18,9 +18,10 @@ use weirmq_client::{Consumer, Discovery, Lookupd, Message};
 use weirmq_wire::nsq::is_valid_name;
 
 use self::files::{Files, Layout};
+use crate::Logging;
+use crate::flags::{self, HttpTimeouts};
 use crate::process::stop_on_signal;
 use crate::source::{Reader, Source};
-use crate::{Logging, flags};
 
 /// Write a topic's messages to files, one on each line
 #[derive(Debug, clap::Args)]
@@ -33,14 +34,8 @@ pub struct Archive {
     #[arg(long, value_name = "DURATION", default_value = "1m")]
     #[arg(value_parser = flags::positive_duration)]
     topic_refresh: Duration,
-    /// How long a connection to a lookupd may take to open
-    #[arg(long, value_name = "DURATION", default_value = "2s")]
-    #[arg(value_parser = flags::positive_duration)]
-    http_client_connect_timeout: Duration,
-    /// How long a lookupd may take to answer
-    #[arg(long, value_name = "DURATION", default_value = "5s")]
-    #[arg(value_parser = flags::positive_duration)]
-    http_client_request_timeout: Duration,
+    #[command(flatten)]
+    timeouts: HttpTimeouts,
     /// debug, info, warn, error or fatal
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = log_level)]
     log_level: Level,
@@ -76,8 +71,8 @@ impl Archive {
         // Taken over at once, so that a SIGHUP before the first topic is not fatal.
         let _hangups = signal(SignalKind::hangup())?;
         let mut reader = self.source.reader("archive", &stop_on_signal()?)?;
-        reader.options.lookup.connect_timeout = self.http_client_connect_timeout;
-        reader.options.lookup.timeout = self.http_client_request_timeout;
+        reader.options.lookup.connect_timeout = self.timeouts.http_client_connect_timeout;
+        reader.options.lookup.timeout = self.timeouts.http_client_request_timeout;
         self.layout.prepare()?;
 
         let mut topics = self.source.topics();

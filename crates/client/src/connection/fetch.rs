@@ -1,0 +1,33 @@
+//! Reading an HTTP reply without trusting its length, and saying plainly why a request failed.
+
+use reqwest::Response;
+
+/// What went wrong, without the layers above it or the URL, which may hold a secret.
+pub fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+pub async fn read_body(mut response: Response, most_mib: usize) -> Result<Vec<u8>, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(root_cause)? {
+        if body.len() + chunk.len() > most_mib << 20 {
+            return Err(format!("the reply is larger than {most_mib} MiB"));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_is_read_up_to_the_limit() {
+        let reply = |len| http::Response::new(vec![b'x'; len]).into();
+        assert_eq!(read_body(reply(1 << 20), 1).await.unwrap().len(), 1 << 20);
+        assert!(read_body(reply((1 << 20) + 1), 1).await.unwrap_err().contains("1 MiB"));
+    }
+}
