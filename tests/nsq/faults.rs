@@ -183,3 +183,30 @@ fn a_length_prefix_allocates_nothing() {
     assert!(std::io::read_to_string(conn.0).unwrap().starts_with("HTTP/1.1 400"));
     assert!(mapped_gib() <= before + 1);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_body_that_trickles_in_costs_only_its_size() {
+    const PIECES: usize = 4000;
+    let weir = Weir::with(&["--threads=1"]);
+    weir.publish("warm", "x");
+    let (mut other, before) = (weir.connect(), peak_mib(&weir, "VmHWM:"));
+    for (framing, piece, end) in [
+        ("Transfer-Encoding: chunked".into(), "2\r\nx\n\r\n", "0\r\n\r\n"),
+        (format!("Content-Length: {}", 2 * PIECES), "x\n", ""),
+    ] {
+        let mut conn = crate::support::Conn::without_magic(&weir.http);
+        conn.0.get_ref().set_nodelay(true).unwrap();
+        conn.send(format!("POST /mpub?topic=t HTTP/1.1\r\nConnection: close\r\n{framing}\r\n\r\n"));
+        for _ in 0..PIECES {
+            conn.send(piece);
+            // The round trip gives the node time to read each piece by itself.
+            other.send_with("IDENTIFY", "{}").ok();
+        }
+        conn.send(end);
+        assert!(std::io::read_to_string(conn.0).unwrap().starts_with("HTTP/1.1 200"));
+    }
+    assert_eq!(weir.topic_stats("t")["depth"], 2 * PIECES);
+    let grown = peak_mib(&weir, "VmHWM:") - before;
+    assert!(grown < 12, "it grew by {grown} MiB");
+}

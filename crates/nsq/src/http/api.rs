@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderName, HeaderValue, LOCATION};
 use hyper::server::conn::http1;
@@ -168,18 +168,27 @@ impl<'a> Query<'a> {
 
 /// Reads a body as it comes. One that is, or claims to be, over `limit` gets 413 and `code`.
 pub(crate) async fn read_body(
-    body: Incoming,
+    mut body: Incoming,
     limit: u64,
     code: &'static str,
 ) -> Result<Bytes, ApiError> {
     if body.size_hint().lower() > limit {
         return Err(ApiError::too_large(code));
     }
-    match Limited::new(body, limit as usize).collect().await {
-        Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(ApiError::too_large(code)),
-        Err(_) => Err(ApiError::bad_request("INVALID_REQUEST")),
+    // Pieces are copied, not kept: however small, each holds on to a whole read buffer.
+    let mut whole = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|_| ApiError::bad_request("INVALID_REQUEST"))?;
+        let piece = frame.into_data().unwrap_or_default();
+        if (whole.len() + piece.len()) as u64 > limit {
+            return Err(ApiError::too_large(code));
+        }
+        if whole.is_empty() && body.is_end_stream() {
+            return Ok(piece);
+        }
+        whole.extend_from_slice(&piece);
     }
+    Ok(whole.into())
 }
 
 /// Answers one connection's requests. After `stop`, the one in hand is the last.
