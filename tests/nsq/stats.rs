@@ -141,3 +141,16 @@ fn latency_runs_from_publish_to_finish_highest_percentile_first_and_ages_out() {
     assert!((0.198..started.elapsed().as_secs_f64() * 1.02).contains(&high), "{latency}");
     wait_until("they age out", || weir.topic_stats("t")["e2e_processing_latency"]["count"] == 0);
 }
+
+#[test]
+fn a_producer_does_not_remember_deleted_topics_for_ever() {
+    let weir = Weir::start();
+    let mut conn = weir.connect();
+    conn.send_with("PUB kept", "x").ok();
+    for n in 0..20 {
+        conn.send_with(&format!("PUB reply{n}"), "x").ok();
+        weir.must(&format!("/topic/delete?topic=reply{n}"));
+    }
+    let counts = &weir.get("/stats?format=json").json()["producers"][0]["pub_counts"];
+    assert_eq!(counts, &json!([{"topic": "kept", "count": 1}, {"topic": "reply19", "count": 1}]));
+}

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use weirmq_access::{Peer, TlsSession};
-use weirmq_engine::{ConsumerId, Signal};
+use weirmq_engine::{ConsumerId, Engine, Signal};
 use weirmq_wire::nsq::{AuthReply, Compression};
 
 /// Numbered as nsqd reports them.
@@ -78,5 +78,20 @@ impl Clients {
 
     pub fn are_stopping(&self) -> bool {
         self.stopping.load(Ordering::SeqCst)
+    }
+}
+
+impl Details {
+    /// Deleted topics are dropped now and then, or short-lived names would pile up for as long as
+    /// the connection lasts.
+    pub fn count_published(&mut self, topic: &Arc<str>, count: u64, engine: &Engine) {
+        if let Some(total) = self.published.get_mut(topic) {
+            *total += count;
+            return;
+        }
+        if self.published.len().is_power_of_two() {
+            self.published.retain(|topic, _| engine.topic(topic).is_some());
+        }
+        self.published.insert(topic.clone(), count);
     }
 }

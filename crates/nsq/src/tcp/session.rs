@@ -125,7 +125,7 @@ impl Session {
                 };
                 match engine.publish_to(id, runs, how.delay(), signal, now) {
                     Ok(index) => {
-                        *details.published.entry(topic.clone()).or_default() += count;
+                        details.count_published(topic, count, engine);
                         self.replies.push_back((index, Reply::Ok(commands)));
                     }
                     Err(Refusal::Busy) => return Some(action),
