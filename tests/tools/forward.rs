@@ -54,8 +54,37 @@ fn a_filter_passes_only_the_chosen_messages_and_fields() {
 }
 
 #[test]
-fn a_topic_is_not_forwarded_to_itself() {
+fn a_long_outage_does_not_pile_messages_up() {
+    let (from, mut to) =
+        (Weir::with(&["--msg-timeout=50ms", "--max-msg-timeout=50ms"]), Weir::start());
+    from.connect().send_mpub("t", &numbers(20)).ok();
+    to.kill();
+    let _tool =
+        start(&format!("weir forward t --max-in-flight 2 --address {} --to {}", from.tcp, to.tcp));
+    wait_until("it asks for no more", || {
+        let client = &from.channel_stats("t", "forward")["clients"][0];
+        client["message_count"].as_u64() > Some(0) && client["ready_count"] == 0
+    });
+    to.restart();
+    wait_drained(&from, "t", "forward");
+    let mut arrived = take_all(&to, "t");
+    arrived.sort();
+    arrived.dedup();
+    assert_eq!(arrived, numbers(20));
+}
+
+#[test]
+fn a_topic_is_not_forwarded_to_itself_under_any_name() {
     let weir = broker_with(&["tea"]);
-    start(&format!("weir forward t --address {0} --to {0}", weir.tcp))
-        .fails_with("its own messages");
+    let (host, port) = weir.tcp.split_once(':').unwrap();
+    let as_one_number = host.parse::<std::net::Ipv4Addr>().unwrap().to_bits();
+    for source in [
+        format!("--address {}", weir.tcp),
+        format!("--address {as_one_number}:{port}"),
+        format!("--lookupd {}", weir.lookupd_http),
+    ] {
+        start(&format!("weir forward t {source} --to {}", weir.tcp)).fails_with("its own messages");
+    }
+    assert_eq!(weir.topic_stats("t")["message_count"], 1);
+    assert_eq!(weir.channel_stats("t", "forward")["depth"], 1);
 }

@@ -1,14 +1,14 @@
 //! `weir forward` and `nsq_to_nsq`. A message is finished only after its copy is confirmed.
 
 mod filter;
+mod loops;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use weirmq_client::{Consumer, Message, Producer, ProducerOptions};
 
 use self::filter::{Dropped, Filter};
@@ -57,14 +57,12 @@ impl Forward {
     pub async fn run(self) -> anyhow::Result<()> {
         let (source, addresses) = (&self.source, &self.destination_nsqd_tcp_address);
         let topics = source.topics();
-        let same_node = source.lookupd_http_address.is_empty()
-            && addresses.iter().any(|address| source.nsqd_tcp_address.contains(address));
         let same_topic = self.destination_topic.as_deref().is_none_or(|to| topics.contains(&to));
-        ensure!(
-            !(same_node && same_topic),
-            "this would feed a topic its own messages for ever; \
-             choose another --destination-topic or --destination-nsqd-tcp-address"
-        );
+        if same_topic && source.lookupd_http_address.is_empty() {
+            for node in &source.nsqd_tcp_address {
+                loops::refuse(node, addresses).await?;
+            }
+        }
 
         // The source's secret is not for the destinations, so none of its flags carry over.
         let mut options = ProducerOptions {
@@ -81,21 +79,27 @@ impl Forward {
         };
 
         let reader = source.reader("forward", &stop_on_signal()?)?;
+        let window = reader.options.max_in_flight.max(1);
         let forward = async |consumer: &Consumer, batch: &mut Vec<Message>| {
             let give_up = async {
                 reader.stop.cancelled().await;
                 tokio::time::sleep(PATIENCE).await;
             };
             tokio::select! {
-                () = self.forward(consumer, batch, &destinations) => {}
-                () = give_up => {}
+                outcome = self.forward(consumer, batch, &destinations, window) => outcome,
+                () = give_up => Ok(()),
             }
-            Ok(())
         };
         reader.read_all(&topics, forward).await
     }
 
-    async fn forward(&self, consumer: &Consumer, batch: &mut Vec<Message>, to: &Destinations) {
+    async fn forward(
+        &self,
+        consumer: &Consumer,
+        batch: &mut Vec<Message>,
+        to: &Destinations,
+        window: usize,
+    ) -> anyhow::Result<()> {
         let topic = self.destination_topic.as_deref().unwrap_or(consumer.topic());
         let malformed = Cell::new(0u64);
         let pack = |message: Message| match self.filter.apply(message.body()) {
@@ -113,24 +117,38 @@ impl Forward {
                 None
             }
         };
-        let mut sending = FuturesUnordered::new();
+        let (mut sending, mut in_hand) = (FuturesUnordered::new(), 0);
+        // A lookupd may list a destination at any time, so each new node is checked.
+        let mut checked = Vec::new();
         loop {
             tokio::select! {
-                count = consumer.recv_many(batch, usize::MAX) => {
+                // While a destination is down, messages time out and others take their places.
+                // Left with the consumer, those make it ask for no more.
+                count = consumer.recv_many(batch, usize::MAX), if in_hand < window => {
                     if count == 0 {
                         break;
+                    }
+                    for node in batch.iter().map(Message::node) {
+                        if topic == consumer.topic() && !checked.iter().any(|known| known == node) {
+                            loops::refuse(node, &self.destination_nsqd_tcp_address).await?;
+                            checked.push(node.to_owned());
+                        }
                     }
                     // Even one large batch is shared out.
                     let share = count.div_ceil(to.producers.len());
                     while !batch.is_empty() {
                         let share = batch.drain(..share.min(batch.len()));
-                        sending.push(to.send(topic, share.filter_map(pack).collect()));
+                        let parcels: Vec<_> = share.filter_map(pack).collect();
+                        let count = parcels.len();
+                        in_hand += count;
+                        sending.push(to.send(topic, parcels).map(move |()| count));
                     }
                 }
-                Some(()) = sending.next() => {}
+                Some(count) = sending.next() => in_hand -= count,
             }
         }
         sending.count().await;
+        Ok(())
     }
 }
 
