@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use crate::running::{numbers, start, start_with_input, take_all};
-use crate::support::{Certs, Weir, wait_until};
+use crate::support::{AuthServer, Certs, Weir, wait_until};
 
 #[test]
 fn each_argument_is_a_message() {
@@ -79,4 +79,23 @@ fn tls_is_set_by_plain_flags_or_by_options() {
     assert_eq!(start(&line).succeeds(), "tea\n");
     // The plain HTTP port points to the HTTPS one.
     start(&format!("weir create u --tls-insecure-skip-verify --address {}", weir.http)).succeeds();
+}
+
+#[test]
+fn a_refusal_that_fits_every_message_is_not_fetched_for_each() {
+    let auth = AuthServer::granting("^t$");
+    let (weir, input) = (Weir::with(&[&auth.flag()]), numbers(2000).join("\n"));
+    for (args, code) in [("t --delay 2h", "E_INVALID"), ("u --delay 1s", "E_UNAUTHORIZED")] {
+        let line = format!("weir pub {args} --auth-secret s --address {}", weir.tcp);
+        let mut tool = start_with_input(&line, input.as_bytes());
+        tool.fails_with(code);
+        tool.fails_with("(0 of the");
+    }
+    assert!(auth.asked().len() < 100, "{} connections", auth.asked().len());
+}
+
+#[test]
+fn an_empty_whole_is_an_error() {
+    let weir = Weir::start();
+    start(&format!("weir pub t --whole --address {}", weir.tcp)).fails_with("cannot be empty");
 }

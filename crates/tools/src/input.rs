@@ -24,7 +24,7 @@ pub struct Framing {
     null: bool,
     /// Send all of stdin as one message
     #[arg(long, conflicts_with_all = ["delimiter", "null"])]
-    whole: bool,
+    pub whole: bool,
 }
 
 fn one_byte(text: OsString) -> Result<u8, &'static str> {

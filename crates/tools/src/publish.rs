@@ -78,7 +78,10 @@ impl Publish {
 
         let stop = sender.stop.clone();
         let send = async |messages: &[&[u8]]| sender.send(messages).await;
-        self.framing.each_round(&self.words, &stop, send).await
+        self.framing.each_round(&self.words, &stop, send).await?;
+        let empty = self.framing.whole && sender.confirmed == 0 && !stop.is_cancelled();
+        anyhow::ensure!(!empty, "stdin has nothing, and a message cannot be empty");
+        Ok(())
     }
 }
 

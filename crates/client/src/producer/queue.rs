@@ -157,7 +157,16 @@ impl Queue {
                 self.failure = self.failure.take().or(result.clone().err());
                 batch.outcome.answer_one(result);
             }
-            _ => self.remove_oldest(result),
+            _ => {
+                let refused = result.is_err().then(|| (batch.topic.clone(), batch.kind));
+                self.remove_oldest(result.clone());
+                // Each would cost a connection of its own, only to get the same answer.
+                while let (Some((topic, kind)), Err(error)) = (&refused, &result)
+                    && self.batches.front().is_some_and(|next| next.shares(error, topic, *kind))
+                {
+                    self.remove_oldest(result.clone());
+                }
+            }
         }
     }
 
@@ -186,6 +195,16 @@ impl Queue {
 }
 
 impl Batch {
+    /// Whether the `refusal` of a batch with this `topic` and `kind` holds for this one too.
+    fn shares(&self, refusal: &Error, topic: &str, kind: Kind) -> bool {
+        let Error::Refused { code, .. } = refusal else { return false };
+        match (code.as_str(), kind, self.kind) {
+            ("E_UNAUTHORIZED", ..) => self.topic == topic,
+            ("E_INVALID", Kind::Delayed(too_long), Kind::Delayed(own)) => own >= too_long,
+            _ => false,
+        }
+    }
+
     fn encode(&self, out: &mut BytesMut) {
         let mut rest = &self.bodies[..];
         let bodies = std::iter::from_fn(|| {

@@ -58,6 +58,22 @@ async fn a_bad_message_in_a_batch_fails_alone() {
 }
 
 #[tokio::test]
+async fn a_refusal_is_shared_only_by_the_publishes_that_it_fits() {
+    for (refusal, last_topic, last_delay) in [("E_INVALID", "t", 1), ("E_UNAUTHORIZED", "u", 9)] {
+        let node = Node::start().await;
+        node.change(|state| state.publish_error = Some(refusal));
+        let producer = producer(&[&node], |_| {});
+        for (topic, delay) in [("t", 5), ("t", 5), ("t", 6), (last_topic, last_delay)] {
+            let delay = Duration::from_secs(delay);
+            producer.submit_delayed(topic, "x", delay).await.unwrap();
+        }
+        producer.flush().await.unwrap_err();
+        let last = format!("DPUB {last_topic} {last_delay}000");
+        assert_eq!(node.state().log, ["DPUB t 5000", &last]);
+    }
+}
+
+#[tokio::test]
 async fn what_a_dying_node_had_not_confirmed_goes_to_the_next() {
     let (first, second) = (Node::start().await, Node::start().await);
     let producer = producer(&[&first, &second], |_| {});
