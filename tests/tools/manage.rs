@@ -60,3 +60,11 @@ fn nsq_stat_sums_the_nodes_that_answer() {
     assert_eq!(stat.read("stderr").matches(&nodes[2].http).count(), 1);
     start(&format!("nsq_stat -topic t -channel other {flags}")).fails_with("no channel other");
 }
+
+#[test]
+fn the_tcp_port_given_for_http_is_named_as_the_likely_cause() {
+    let weir = Weir::start();
+    for args in ["stat", "create t", "delete t"] {
+        start(&format!("weir {args} --address {}", weir.tcp)).fails_with("is this an HTTP port");
+    }
+}

@@ -113,7 +113,11 @@ impl Api {
 
     async fn send(&self, method: Method, url: Url) -> anyhow::Result<Bytes> {
         let response = self.0.request(method, url).send().await;
-        let response = response.map_err(root_cause).map_err(Error::msg)?;
+        let response = response.map_err(|error| {
+            let reached = !error.is_connect() && !error.is_timeout();
+            let hint = if reached { "; is this an HTTP port, such as 4151?" } else { "" };
+            Error::msg(root_cause(error) + hint)
+        })?;
         let status = response.status();
         let body = read_body(response, MAX_REPLY_MIB).await.map_err(Error::msg)?;
         match status {

@@ -20,6 +20,8 @@ use crate::source::Source;
 
 /// A response is read so that its connection can be reused. A longer one is not worth it.
 const MAX_DISCARD: usize = 1 << 20;
+/// The HTTP library takes no longer one.
+const MAX_URL: usize = 65_534;
 
 /// Send each of a topic's messages in an HTTP request
 #[derive(Debug, clap::Args)]
@@ -95,6 +97,7 @@ impl Target {
         };
         let mut text = before.clone();
         text.extend(form_urlencoded::byte_serialize(body).chain([&**after]));
+        ensure!(text.len() <= MAX_URL, "a message of {} bytes is too long for a URL", body.len());
         let url = flags::http_address(&text).map_err(|why| anyhow!(why))?;
         // No escaping keeps a URL from reading "." and ".." as steps in its path.
         ensure!(url.path().len() >= self.url.path().len(), "a message of dots cannot be in a path");
@@ -232,6 +235,12 @@ mod tests {
         assert_eq!(url("http://h/?m=%s", b"..").unwrap(), "http://h/?m=..");
         assert!(url("http://h/in/%s/x", b"..").is_err());
         assert!(url("http://h/in/%s", b".").is_err());
+    }
+
+    #[test]
+    fn a_message_too_long_for_a_url_is_named_as_the_cause() {
+        let error = url("http://h/?m=%s", &[0; 30_000]).unwrap_err().to_string();
+        assert!(error.contains("30000 bytes is too long"), "{error}");
     }
 
     #[test]
