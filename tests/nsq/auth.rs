@@ -137,3 +137,12 @@ fn grants_are_fetched_again_after_their_ttl_but_a_subscription_goes_on() {
     assert_eq!(consumer.consume(1), ["still"]);
     assert_eq!(server.asked().len(), 4);
 }
+
+#[test]
+fn an_address_that_can_never_work_is_refused_at_the_start() {
+    for address in ["", "/run/auth.sock", "http:///auth", "ftp://127.0.0.1/", "127.0.0.1:port"] {
+        let mut weir = Weir::stopped("weir", &[&format!("--auth-http-address={address}")]);
+        assert!(weir.try_restart().is_err(), "{address:?}");
+        assert!(weir.log().contains("--auth-http-address is not"), "{address:?}");
+    }
+}

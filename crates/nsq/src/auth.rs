@@ -1,5 +1,6 @@
 //! AUTH: asking an auth server what a secret allows.
 
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use regex::Regex;
@@ -77,11 +78,20 @@ impl AuthServers {
             return Ok(None);
         }
         let url = |address: &String| {
-            let whole = address.contains("://");
-            Url::parse(&if whole { address.clone() } else { format!("http://{address}/auth") })
-                .map_err(|error| {
-                    format!("an --auth-http-address is not HOST:PORT or a URL: {error}")
-                })
+            let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
+            let path = if rest == address { "/auth" } else { "" };
+            let refusal = |why: &dyn Display| {
+                format!("an --auth-http-address is not HOST:PORT or an HTTP URL: {why}")
+            };
+            // The parser would skip the slashes, and secrets would go to a host named by the path.
+            if rest.trim().is_empty() || rest.starts_with('/') {
+                return Err(refusal(&"it has no host"));
+            }
+            let url = Url::parse(&format!("{scheme}://{rest}{path}")).map_err(|e| refusal(&e))?;
+            match url.scheme() {
+                "http" | "https" => Ok(url),
+                other => Err(refusal(&format_args!("its scheme is {other}"))),
+            }
         };
         let urls = options.auth_http_addresses.iter().map(url).collect::<Result<_, _>>()?;
         Ok(Some(Self { urls, http: fetch::client(options, |client| client)? }))
