@@ -8,15 +8,46 @@ use weirmq_store::{Error, Extent, Run, SegmentReader};
 
 use crate::ids::{MessageId, Offset};
 use crate::queue::Span;
+use crate::rules::Label;
+use crate::state::{Place, Topic};
 
-/// A run of messages, leased to a consumer.
-#[derive(Debug)]
+/// A run of messages, leased to a consumer or shown to a reader.
+#[derive(Clone, Debug)]
 pub struct Delivery {
-    /// The others' ids follow by ones.
+    /// The others' ids and offsets follow by ones.
     pub first_id: MessageId,
+    pub first_offset: Offset,
     /// Deliveries so far, this one included.
     pub attempts: u32,
     pub run: Run,
+}
+
+impl Delivery {
+    pub fn ids(&self) -> Range<MessageId> {
+        self.first_id..self.first_id + self.run.count()
+    }
+
+    pub fn label(&self) -> Label {
+        Label::of(&self.run)
+    }
+
+    /// The messages' numbers in the order of the line, from 1. `label` is this delivery's own.
+    pub fn sequences(&self, label: &Label) -> Range<u64> {
+        let first = self.first_offset + 1 - label.unnumbered;
+        first..first + self.run.count()
+    }
+
+    /// The messages that have these ids.
+    pub fn part(&self, ids: &Range<MessageId>) -> Option<Self> {
+        let (first_id, run) = self.run.within(self.first_id, ids)?;
+        let first_offset = self.first_offset + (first_id - self.first_id);
+        Some(Self { first_id, first_offset, attempts: self.attempts, run })
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        let start = self.first_offset;
+        Span { start, end: start + self.run.count(), attempts: self.attempts }
+    }
 }
 
 pub(crate) enum Parcel {
@@ -29,7 +60,7 @@ pub(crate) enum Parcel {
 pub struct Deliveries {
     pub(crate) parcels: Vec<Parcel>,
     /// While this is held, the segments that the parcels name are not removed.
-    pub(crate) segments_in_use: Option<Arc<()>>,
+    segments_in_use: Option<Arc<()>>,
 }
 
 impl Deliveries {
@@ -40,6 +71,59 @@ impl Deliveries {
     /// Whether some bodies have yet to be read from disk.
     pub fn needs_loading(&self) -> bool {
         self.segments_in_use.is_some()
+    }
+
+    /// Whether they can be sent as they are, with nothing to load and no rule to check.
+    pub fn are_plain(&self) -> bool {
+        !self.needs_loading() && self.runs().all(|run| run.label.is_none())
+    }
+
+    /// Adds references to the messages of `span` until `budget` is spent, and returns the offset
+    /// reached. `segments` is what keeps segments from being removed.
+    pub(crate) fn pack(
+        &mut self,
+        topic: &Topic,
+        span: Span,
+        budget: &mut u64,
+        segments: &Arc<()>,
+    ) -> Offset {
+        /// What a protocol adds to a message, roughly.
+        const FRAMING: u64 = 32;
+        let mut next = span.start;
+        for place in topic.messages.places(next) {
+            let (parcel, count, size) = match place {
+                Place::Memory(first, run) => {
+                    let Some((_, run)) = run.within(first, &(next..span.end)) else { break };
+                    let (count, size) = (run.count(), run.size());
+                    let (first_id, attempts) = (topic.first_id + next, span.attempts);
+                    (
+                        Parcel::InHand(Delivery { first_id, first_offset: next, attempts, run }),
+                        count,
+                        size,
+                    )
+                }
+                Place::Stored(extent) => {
+                    self.segments_in_use.get_or_insert_with(|| segments.clone());
+                    let average = place.average_size();
+                    let fitting = budget.div_ceil(average + FRAMING);
+                    let count = fitting.min(span.end.min(extent.offsets.end) - next);
+                    let (span, extent) =
+                        (Span { start: next, end: next + count, ..span }, extent.clone());
+                    (
+                        Parcel::Stored { topic_first_id: topic.first_id, span, extent },
+                        count,
+                        count * average,
+                    )
+                }
+            };
+            self.parcels.push(parcel);
+            next += count;
+            *budget = budget.saturating_sub(size + count * FRAMING);
+            if next == span.end || *budget == 0 {
+                break;
+            }
+        }
+        next
     }
 
     /// The runs that [`Self::drain`] would give.
@@ -88,6 +172,7 @@ impl Deliveries {
                 self.parcels.extend(runs.into_iter().map(|(first, run)| {
                     Parcel::InHand(Delivery {
                         first_id: base + first,
+                        first_offset: first,
                         attempts: span.attempts,
                         run,
                     })

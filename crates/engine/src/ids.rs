@@ -19,8 +19,13 @@ pub struct ChannelId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConsumerId(pub(crate) u64);
 
-/// A message's position in its topic, from 0. Front ends never see one.
-pub(crate) type Offset = u64;
+/// The namespace that every protocol shares.
+pub const ROOT: &str = "/";
+/// The channel that makes a topic a queue.
+pub const QUEUE_CHANNEL: &str = "default";
+
+/// A message's position in its topic, from 0.
+pub type Offset = u64;
 
 /// What clients call a message: its topic's first id plus its offset.
 ///

@@ -11,21 +11,26 @@ mod ids;
 mod leases;
 mod queue;
 mod record;
+mod rules;
 mod settings;
 mod signal;
 mod state;
+mod subjects;
 mod time;
 
-pub use broker::{Broker, Driver, Log};
+pub use broker::{Broker, Driver, Log, ReadError};
 pub use checkpoint::{Snapshot, Written};
 pub use delivery::{Deliveries, Delivery};
 pub use engine::{
     ChannelStats, ConsumerStats, Engine, Gone, LeaseTerms, LowDisk, Name, Refusal, Settlement,
     Share, TopicStats,
 };
-pub use ids::{ChannelId, ConsumerId, MessageId, TopicId};
+pub use ids::{ChannelId, ConsumerId, MessageId, Offset, QUEUE_CHANNEL, ROOT, TopicId};
+pub use queue::Want;
 pub use record::{Entry, Lifetime};
+pub use rules::{Label, Retention, Rules};
 pub use settings::Settings;
 pub use signal::Signal;
+pub use subjects::{Fanout, Subjects, Subscriber};
 pub use time::Now;
-pub use weirmq_store::{Durability, Index, Run, Runs};
+pub use weirmq_store::{Durability, Index, Message, Run, Runs};

@@ -1,10 +1,11 @@
 //! A channel's line: the messages that wait to be delivered, and the consumers that wait for them.
 //! None of it is stored; a restart rebuilds it from the channel's progress.
 //!
-//! Invariant: each unfinished message below `admitted` is in one place: here, or in a lease.
+//! Invariant: each unfinished message below `admitted` is in one place: here, in a lease, or on
+//! its way to the tail.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::ops::Range;
 
 use crate::ids::{ConsumerId, Offset};
@@ -28,6 +29,22 @@ impl Span {
     }
 }
 
+/// A span, packed: there can be millions.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Delay {
+    until: Deadline,
+    start: Offset,
+    count: u32,
+    attempts: u32,
+}
+
+/// What a poll waits for: this many messages, or fewer that make this many bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Want {
+    pub count: u64,
+    pub bytes: u64,
+}
+
 #[derive(Default)]
 pub(crate) struct Queue {
     /// Messages below this have been let in.
@@ -39,7 +56,10 @@ pub(crate) struct Queue {
     /// Fresh messages delivered, less returned ones, while both kinds have been waiting.
     fresh_lead: i64,
     ready: u64,
-    delays: BinaryHeap<Reverse<(Deadline, Span)>>,
+    delays: BinaryHeap<Reverse<Delay>>,
+    /// Come due, and waiting to be moved to the tail.
+    pub due: VecDeque<Span>,
+    /// Counts those too, until they have been.
     delayed: u64,
     pub timer: Option<Deadline>,
 
@@ -48,10 +68,13 @@ pub(crate) struct Queue {
     pub waiting: VecDeque<ConsumerId>,
     /// Consumers that have been signalled and have yet to come for their share.
     pub called: u64,
+    /// Consumers that wait for a whole batch, oldest first.
+    pub polls: BTreeMap<ConsumerId, Want>,
 
     pub message_count: u64,
     pub requeue_count: u64,
     pub timeout_count: u64,
+    pub expired_count: u64,
 }
 
 fn push(line: &mut VecDeque<Span>, span: Span) {
@@ -75,10 +98,13 @@ impl Queue {
         self.delayed
     }
 
+    pub fn ready_spans(&self) -> impl Iterator<Item = Span> {
+        self.fresh.iter().chain(&self.returned).copied()
+    }
+
     /// How many ready messages lie below `offset`.
     pub fn ready_below(&self, offset: Offset) -> u64 {
-        let spans = self.fresh.iter().chain(&self.returned);
-        spans.map(|span| span.end.min(offset).saturating_sub(span.start)).sum()
+        self.ready_spans().map(|span| span.end.min(offset).saturating_sub(span.start)).sum()
     }
 
     pub fn push_fresh(&mut self, span: Span) {
@@ -91,22 +117,45 @@ impl Queue {
         push(&mut self.returned, span);
     }
 
-    pub fn delay(&mut self, span: Span, until: Deadline) {
-        self.delayed += span.count();
-        self.delays.push(Reverse((until, span)));
+    /// Puts messages back where they were in the order published.
+    pub fn restore(&mut self, span: Span) {
+        self.ready += span.count();
+        self.fresh.insert(self.fresh.partition_point(|earlier| earlier.start < span.start), span);
+    }
+
+    pub fn delay(&mut self, Span { mut start, end, attempts }: Span, until: Deadline) {
+        self.delayed += end - start;
+        while start < end {
+            let count = (end - start).try_into().unwrap_or(u32::MAX);
+            self.delays.push(Reverse(Delay { until, start, count, attempts }));
+            start += u64::from(count);
+        }
     }
 
     pub fn next_due(&self) -> Option<Deadline> {
-        self.delays.peek().map(|&Reverse((due, _))| due)
+        self.delays.peek().map(|Reverse(delay)| delay.until)
     }
 
-    pub fn release_due(&mut self, now: Deadline) {
+    /// Ends delays. With `to_tail`, messages that were published with theirs wait in `due`.
+    pub fn release_due(&mut self, now: Deadline, to_tail: bool) {
         while self.next_due().is_some_and(|due| due <= now)
-            && let Some(Reverse((_, span))) = self.delays.pop()
+            && let Some(Reverse(Delay { start, count, attempts, .. })) = self.delays.pop()
         {
-            self.delayed -= span.count();
-            self.push_returned(span);
+            let span = Span { start, end: start + u64::from(count), attempts };
+            if to_tail && attempts == 0 {
+                push(&mut self.due, span);
+            } else {
+                self.end_delay(span);
+                self.push_returned(span);
+            }
         }
+        if self.delays.capacity() > 4 * self.delays.len().max(64) {
+            self.delays.shrink_to(2 * self.delays.len());
+        }
+    }
+
+    pub fn end_delay(&mut self, span: Span) {
+        self.delayed -= span.count();
     }
 
     /// Offers `deliver` the next messages, at most `limit`, and removes those up to the offset
@@ -130,9 +179,15 @@ impl Queue {
         (span.count() > 0).then_some(span)
     }
 
+    /// Removes the ready messages.
+    pub fn take_ready(&mut self) -> impl Iterator<Item = Span> + use<> {
+        self.ready = 0;
+        std::mem::take(&mut self.fresh).into_iter().chain(std::mem::take(&mut self.returned))
+    }
+
     /// Forgets every message.
     pub fn clear(&mut self) {
-        (self.fresh, self.returned, self.delays) = Default::default();
+        (self.fresh, self.returned, self.delays, self.due) = Default::default();
         (self.ready, self.delayed) = (0, 0);
     }
 }

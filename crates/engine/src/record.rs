@@ -9,6 +9,7 @@ use weirmq_store::codec::{self, Reader};
 use weirmq_store::{Index, Run};
 
 use crate::ids::{ChannelId, MessageId, Offset, TopicId};
+use crate::rules::{ChannelRules, Retention};
 use crate::time::Due;
 
 /// How long a topic or channel lasts.
@@ -34,6 +35,7 @@ pub(crate) struct Mark {
 pub(crate) enum Record {
     CreateTopic {
         topic: TopicId,
+        namespace: Arc<str>,
         name: Arc<str>,
         lifetime: Lifetime,
         first_id: MessageId,
@@ -45,8 +47,21 @@ pub(crate) enum Record {
         topic: TopicId,
         paused: bool,
     },
-    EmptyTopic {
+    /// The topic's own backlog is dropped up to this offset.
+    Trim {
         topic: TopicId,
+        below: Offset,
+    },
+    /// Makes the topic a stream.
+    Retain {
+        topic: TopicId,
+        retention: Retention,
+    },
+    /// Where a named reader of a stream is to resume.
+    Position {
+        topic: TopicId,
+        reader: Arc<str>,
+        offset: Offset,
     },
     CreateChannel {
         channel: ChannelId,
@@ -59,6 +74,10 @@ pub(crate) enum Record {
     PauseChannel {
         channel: ChannelId,
         paused: bool,
+    },
+    RuleChannel {
+        channel: ChannelId,
+        rules: ChannelRules,
     },
     Publish {
         topic: TopicId,
@@ -89,11 +108,14 @@ impl Record {
             Self::CreateTopic { topic, .. }
             | Self::DeleteTopic { topic }
             | Self::PauseTopic { topic, .. }
-            | Self::EmptyTopic { topic }
+            | Self::Trim { topic, .. }
+            | Self::Retain { topic, .. }
+            | Self::Position { topic, .. }
             | Self::Publish { topic, .. } => *topic,
             Self::CreateChannel { channel, .. }
             | Self::DeleteChannel { channel }
             | Self::PauseChannel { channel, .. }
+            | Self::RuleChannel { channel, .. }
             | Self::Mark { channel, .. }
             | Self::Finish { channel, .. } => channel.topic,
             Self::Bookmark { .. } => TopicId::NONE,
@@ -103,7 +125,10 @@ impl Record {
     /// About as many bytes as it encodes to.
     pub fn size(&self) -> u64 {
         24 + match self {
-            Self::Publish { run, .. } => run.size(),
+            Self::Publish { run, .. } => {
+                run.size() + run.label.as_ref().map_or(0, |l| l.len() as u64)
+            }
+            Self::Position { reader, .. } => reader.len() as u64,
             Self::Bookmark { key, value } => (key.len() + value.len()) as u64,
             _ => 0,
         }
@@ -117,13 +142,14 @@ impl Record {
             fields.iter().for_each(|&field| codec::put(out, field));
         };
         match self {
-            Self::CreateTopic { name, lifetime, first_id, .. } => {
+            Self::CreateTopic { namespace, name, lifetime, first_id, .. } => {
                 start(1, &[*lifetime as u64, *first_id]);
+                codec::put_bytes(out, namespace.as_bytes());
                 codec::put_bytes(out, name.as_bytes());
             }
             Self::DeleteTopic { .. } => start(2, &[]),
             Self::PauseTopic { paused, .. } => start(3, &[u64::from(*paused)]),
-            Self::EmptyTopic { .. } => start(4, &[]),
+            Self::Trim { below, .. } => start(4, &[*below]),
             Self::CreateChannel { channel, name, lifetime } => {
                 start(5, &[channel.number, *lifetime as u64]);
                 codec::put_bytes(out, name.as_bytes());
@@ -150,6 +176,18 @@ impl Record {
                 codec::put_bytes(out, key.as_bytes());
                 codec::put_bytes(out, value);
             }
+            Self::Retain { retention, .. } => {
+                start(12, &[]);
+                retention.encode(out);
+            }
+            Self::Position { reader, offset, .. } => {
+                start(13, &[*offset]);
+                codec::put_bytes(out, reader.as_bytes());
+            }
+            Self::RuleChannel { channel, rules } => {
+                start(14, &[channel.number]);
+                rules.encode(out);
+            }
         }
     }
 
@@ -161,11 +199,12 @@ impl Record {
                 topic,
                 lifetime: Lifetime::decode(r)?,
                 first_id: r.get()?,
+                namespace: decode_name(r)?,
                 name: decode_name(r)?,
             },
             2 => Self::DeleteTopic { topic },
             3 => Self::PauseTopic { topic, paused: decode_flag(r)? },
-            4 => Self::EmptyTopic { topic },
+            4 => Self::Trim { topic, below: r.get()? },
             5 => Self::CreateChannel {
                 channel: channel(r)?,
                 lifetime: Lifetime::decode(r)?,
@@ -181,6 +220,9 @@ impl Record {
             9 => Self::Mark { channel: channel(r)?, offsets: r.range()?, mark: Mark::decode(r)? },
             10 => Self::Finish { channel: channel(r)?, offsets: r.range()? },
             11 => Self::Bookmark { key: decode_name(r)?, value: r.bytes()?.to_vec().into() },
+            12 => Self::Retain { topic, retention: Retention::decode(r)? },
+            13 => Self::Position { topic, offset: r.get()?, reader: decode_name(r)? },
+            14 => Self::RuleChannel { channel: channel(r)?, rules: ChannelRules::decode(r)? },
             _ => return None,
         })
     }
@@ -200,6 +242,11 @@ impl Mark {
 }
 
 impl Lifetime {
+    /// What a topic's name asks for, in any protocol.
+    pub fn of_topic(name: &str) -> Self {
+        if weirmq_wire::nsq::is_ephemeral(name) { Self::Ephemeral } else { Self::Durable }
+    }
+
     pub(crate) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
         [Self::Durable, Self::Ephemeral, Self::Watcher].get(reader.get::<usize>()?).copied()
     }

@@ -21,6 +21,11 @@ impl Signal {
         self.0.0.swap(false, Ordering::AcqRel)
     }
 
+    /// Whether this is the last handle, so that nobody can be waiting.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     pub fn poll_take(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.0.1.register(cx.waker());
         if self.take() { Poll::Ready(()) } else { Poll::Pending }

@@ -23,7 +23,11 @@ fn nanos(duration: Duration) -> u64 {
 }
 
 impl Now {
-    pub(crate) fn unix_nanos(self) -> u64 {
+    pub fn after(self, time: Duration) -> Self {
+        Self { wall: self.wall.saturating_add(time), steady: self.steady.saturating_add(time) }
+    }
+
+    pub fn unix_nanos(self) -> u64 {
         nanos(self.wall)
     }
 
@@ -33,6 +37,8 @@ impl Now {
 }
 
 impl Deadline {
+    pub const NEVER: Self = Self(u64::MAX);
+
     pub fn after(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(nanos(duration)))
     }

@@ -17,6 +17,6 @@ pub use checkpoint::Checkpoints;
 pub use error::{Error, Result};
 pub use journal::{Durability, Index, Journal, JournalFiles};
 pub use recovery::{Recovery, Store};
-pub use run::{Run, Runs};
+pub use run::{Message, Run, Runs};
 pub use segment::{Extent, SegmentId, SegmentReader, SegmentWriter};
 pub use sizes::Sizes;

@@ -1,6 +1,7 @@
 //! Runs: consecutive messages that are stored, leased and moved as one.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -11,9 +12,21 @@ use crate::codec::{self, Reader};
 pub struct Run {
     /// Unix nanoseconds.
     pub timestamp: u64,
+    /// What the engine says of them all.
+    pub label: Option<Arc<[u8]>>,
     count: u32,
-    /// Each body after its length, a big-endian `u32`.
+    /// Each message after its length, a big-endian `u32`. If that has `HAS_ATTRIBUTES` set, the
+    /// message starts with its attributes, after their length.
     bytes: Bytes,
+}
+
+const HAS_ATTRIBUTES: u32 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message<'a> {
+    /// In their publisher's encoding. Empty if there are none.
+    pub attributes: &'a [u8],
+    pub body: &'a [u8],
 }
 
 impl Run {
@@ -21,15 +34,20 @@ impl Run {
         self.count.into()
     }
 
-    /// The bodies and their lengths together.
+    /// The messages and their lengths together.
     pub fn size(&self) -> u64 {
         self.bytes.len() as u64
     }
 
     #[inline]
-    pub fn bodies(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
         let mut rest = &self.bytes[..];
-        std::iter::from_fn(move || next_body(&mut rest))
+        std::iter::from_fn(move || next_message(&mut rest))
+    }
+
+    #[inline]
+    pub fn bodies(&self) -> impl Iterator<Item = &[u8]> {
+        self.messages().map(|message| message.body)
     }
 
     /// One of [`Self::bodies`], to keep without a copy.
@@ -47,35 +65,46 @@ impl Run {
         }
         let mut rest = &self.bytes[..];
         let mut skip = |count| {
-            (0..count).for_each(|_| _ = next_body(&mut rest));
+            (0..count).for_each(|_| _ = next_message(&mut rest));
             self.bytes.len() - rest.len()
         };
         let from = skip(start - first);
         let to = if end == last { self.bytes.len() } else { skip(end - start) };
         let (count, bytes) = ((end - start) as u32, self.bytes.slice(from..to));
-        Some((start, Run { timestamp: self.timestamp, count, bytes }))
+        Some((start, Run { timestamp: self.timestamp, label: self.label.clone(), count, bytes }))
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         codec::put(out, self.timestamp);
+        codec::put_bytes(out, self.label.as_deref().unwrap_or_default());
         codec::put(out, self.count());
         codec::put_bytes(out, &self.bytes);
     }
 
     /// `own` turns the encoded bodies into bytes that the run can keep.
     pub fn decode(reader: &mut Reader<'_>, own: impl FnOnce(&[u8]) -> Bytes) -> Option<Self> {
-        Some(Self { timestamp: reader.get()?, count: reader.get()?, bytes: own(reader.bytes()?) })
+        let (timestamp, label) = (reader.get()?, reader.bytes()?);
+        let label = (!label.is_empty()).then(|| label.into());
+        Some(Self { timestamp, label, count: reader.get()?, bytes: own(reader.bytes()?) })
     }
 }
 
 #[inline]
-fn next_body<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (len, after) = rest.split_first_chunk()?;
-    *rest = after;
-    rest.split_off(..u32::from_be_bytes(*len) as usize)
+fn next_message<'a>(rest: &mut &'a [u8]) -> Option<Message<'a>> {
+    let len = next_len(rest)?;
+    let mut body = rest.split_off(..(len & !HAS_ATTRIBUTES) as usize)?;
+    let attributes = if len & HAS_ATTRIBUTES == 0 { 0 } else { next_len(&mut body)? };
+    Some(Message { attributes: body.split_off(..attributes as usize)?, body })
 }
 
-/// Bodies on their way to a topic, gathered into runs short enough to search from the start.
+#[inline]
+fn next_len(rest: &mut &[u8]) -> Option<u32> {
+    let (len, after) = rest.split_first_chunk()?;
+    *rest = after;
+    Some(u32::from_be_bytes(*len))
+}
+
+/// Messages on their way to a topic, gathered into runs short enough to search from the start.
 #[derive(Debug, Default)]
 pub struct Runs {
     full: Vec<Run>,
@@ -83,6 +112,7 @@ pub struct Runs {
     open_count: u32,
     count: u64,
     size: u64,
+    body_bytes: u64,
 }
 
 impl Runs {
@@ -96,7 +126,13 @@ impl Runs {
     /// `expected` is about how many bytes of bodies and lengths are to come, these included.
     #[inline]
     pub fn push_expecting(&mut self, body: &[u8], expected: usize) {
-        let size = 4 + body.len();
+        self.push_message(Message { attributes: &[], body }, expected);
+    }
+
+    /// A message must be under 2 GiB.
+    #[inline]
+    pub fn push_message(&mut self, Message { attributes, body }: Message<'_>, expected: usize) {
+        let size = body.len() + if attributes.is_empty() { 4 } else { 8 + attributes.len() };
         if self.open_count == Self::RUN_COUNT || self.open.len() + size > Self::RUN_SIZE {
             let closed = self.close();
             self.full.extend(closed);
@@ -106,11 +142,18 @@ impl Runs {
             let fitting = count.min(Self::RUN_SIZE.saturating_sub(self.open.len()) / size) * size;
             self.open.reserve(expected.min(fitting).max(size));
         }
-        self.open.extend_from_slice(&(body.len() as u32).to_be_bytes());
+        if attributes.is_empty() {
+            self.open.extend_from_slice(&(body.len() as u32).to_be_bytes());
+        } else {
+            self.open.extend_from_slice(&((size - 4) as u32 | HAS_ATTRIBUTES).to_be_bytes());
+            self.open.extend_from_slice(&(attributes.len() as u32).to_be_bytes());
+            self.open.extend_from_slice(attributes);
+        }
         self.open.extend_from_slice(body);
         self.open_count += 1;
         self.count += 1;
         self.size += size as u64;
+        self.body_bytes += body.len() as u64;
     }
 
     pub fn count(&self) -> u64 {
@@ -122,7 +165,7 @@ impl Runs {
     }
 
     pub fn body_bytes(&self) -> u64 {
-        self.size - 4 * self.count
+        self.body_bytes
     }
 
     /// Takes every run, leaving `self` empty.
@@ -136,6 +179,7 @@ impl Runs {
         // Boxed to drop spare capacity: a run is accounted at its size for as long as it is kept.
         (count > 0).then(|| Run {
             timestamp: 0,
+            label: None,
             count,
             bytes: std::mem::take(&mut self.open).into_boxed_slice().into(),
         })
@@ -161,6 +205,18 @@ mod tests {
         assert_eq!((first, part.bodies().collect::<Vec<_>>()), (11, vec![&b""[..], b"ccc"]));
         assert_eq!(run.within(10, &(0..99)), Some((10, run.clone())));
         assert_eq!(run.within(10, &(14..99)), None);
+    }
+
+    #[test]
+    fn attributes_stay_with_their_body() {
+        let messages = [("k", "tea"), ("", "rice"), ("only", "")].map(|(attributes, body)| {
+            Message { attributes: attributes.as_ref(), body: body.as_ref() }
+        });
+        let mut runs = Runs::default();
+        messages.iter().for_each(|&message| runs.push_message(message, 0));
+        assert_eq!(runs.body_bytes(), 7);
+        let (_, part) = runs.take().next().unwrap().within(0, &(1..3)).unwrap();
+        assert_eq!(part.messages().collect::<Vec<_>>(), messages[1..]);
     }
 
     #[test]

@@ -1,10 +1,12 @@
 //! The engine, shared. Connections take turns at it, for one short call each time they wake;
-//! three tasks write its log, fire its timers and keep its disk.
+//! tasks of its own write its log, fire its timers, move what is due, trim streams and keep its disk.
 
 mod committer;
 mod keeper;
 mod log;
+mod streams;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -12,14 +14,15 @@ use keeper::Keeper;
 use log::LocalLog;
 pub use log::Log;
 use parking_lot::Mutex;
+pub use streams::ReadError;
 use tokio::task::JoinError;
 use tokio::time::Instant;
 use weirmq_store::disk::Disk;
 use weirmq_store::{Error, Index, Result, Runs, SegmentReader, Store};
 
 use crate::{
-    ConsumerId, Deliveries, Engine, Lifetime, LowDisk, Now, Refusal, Settings, Settlement, Signal,
-    TopicId,
+    ConsumerId, Deliveries, Engine, Lifetime, LowDisk, MessageId, Now, Refusal, Settings,
+    Settlement, Signal, TopicId,
 };
 
 #[derive(Clone)]
@@ -122,35 +125,67 @@ impl Broker {
         signal.wait().await;
     }
 
-    /// Reads the bodies that `consumer` has been leased from disk. Messages that cannot be read
-    /// are reported and go back to their channel, so the rest still flow.
-    pub async fn load(&self, consumer: ConsumerId, deliveries: &mut Deliveries) {
-        deliveries.load_cached(&self.0.segments);
+    /// Makes what `consumer` has been leased ready to send: reads bodies from disk, and applies
+    /// their rules. Messages that cannot be read go back to their channel, so the rest still flow.
+    /// Returns how many had expired.
+    pub async fn prepare(&self, consumer: ConsumerId, deliveries: &mut Deliveries) -> u64 {
+        for (ids, error) in self.load(deliveries).await {
+            let passing = matches!(error, Error::Io { .. });
+            let retry = if passing { Duration::from_secs(1) } else { Self::UNREADABLE_RETRY };
+            self.with(|engine, now| {
+                _ = engine.settle(consumer, ids, Settlement::Unread(retry), |_| {}, now);
+                engine.signal_consumer(consumer);
+            });
+        }
+        if deliveries.are_plain() {
+            return 0;
+        }
+        self.with(|engine, now| engine.screen(consumer, deliveries, now))
+    }
+
+    /// Reads bodies from disk. Reports and returns the messages that cannot be read.
+    pub async fn load(&self, deliveries: &mut Deliveries) -> Vec<(Range<MessageId>, Error)> {
+        if deliveries.needs_loading() {
+            deliveries.load_cached(&self.0.segments);
+        }
         if !deliveries.needs_loading() {
-            return;
+            return Vec::new();
         }
         let (segments, mut taken) = (self.0.segments.clone(), std::mem::take(deliveries));
         let unread;
         (unread, *deliveries) = blocking(move || (taken.load(&segments), taken)).await;
-        for (ids, error) in unread {
+        for (ids, error) in &unread {
             tracing::error!("{} messages cannot be delivered: {error}", ids.end - ids.start);
-            let retry = Settlement::Requeue(if let Error::Io { .. } = error {
-                Duration::from_secs(1)
-            } else {
+            if !matches!(error, Error::Io { .. }) {
                 self.0.damage.lock().get_or_insert_with(|| error.to_string());
-                Self::UNREADABLE_RETRY
-            });
-            self.with(|engine, now| {
-                _ = engine.settle(consumer, ids, retry, |_| {}, now);
-                engine.signal_consumer(consumer);
-            });
+            }
         }
+        unread
+    }
+
+    pub fn now(&self) -> Now {
+        now(self.0.started)
     }
 
     /// What is wrong, if anything.
     pub fn health(&self) -> Result<(), String> {
         self.0.damage.lock().clone().map_or(Ok(()), Err)?;
         self.0.engine.lock().check_disk(0).map_err(|low| low.to_string())
+    }
+
+    async fn move_due(self) {
+        const BUDGET: u64 = 256 << 10;
+        let signal = self.0.engine.lock().porter.signal.clone();
+        loop {
+            let mut due = Deliveries::default();
+            let Some(channel) = self.with(|engine, _| engine.take_due(BUDGET, &mut due)) else {
+                signal.wait().await;
+                continue;
+            };
+            self.load(&mut due).await;
+            self.with(|engine, now| engine.move_due(channel, due, Self::UNREADABLE_RETRY, now));
+            tokio::task::yield_now().await;
+        }
     }
 
     async fn fire_timers(self) {
@@ -175,8 +210,13 @@ impl Driver {
         let mut committer =
             tokio::spawn(committer::run(broker.clone(), log, stop_committer.clone()));
         let mut keeper = tokio::spawn(keeper.run(stop_keeper.clone()));
-        let timers = tokio::spawn(broker.fire_timers());
-        let tasks = [committer.abort_handle(), keeper.abort_handle(), timers.abort_handle()];
+        let tasks = [
+            committer.abort_handle(),
+            keeper.abort_handle(),
+            tokio::spawn(broker.clone().fire_timers()).abort_handle(),
+            tokio::spawn(broker.clone().move_due()).abort_handle(),
+            tokio::spawn(broker.trim_streams()).abort_handle(),
+        ];
 
         let work = async {
             let stop = async {

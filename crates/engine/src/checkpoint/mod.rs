@@ -40,10 +40,10 @@ impl Housekeeping {
     }
 
     pub fn note(&mut self, record: &Record) {
-        use Record::{DeleteChannel, DeleteTopic, EmptyTopic, Finish};
+        use Record::{DeleteChannel, DeleteTopic, Finish, Trim};
         self.may_reclaim |= matches!(
             record,
-            Finish { .. } | EmptyTopic { .. } | DeleteChannel { .. } | DeleteTopic { .. }
+            Finish { .. } | Trim { .. } | DeleteChannel { .. } | DeleteTopic { .. }
         );
     }
 }

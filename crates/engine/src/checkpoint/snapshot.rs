@@ -3,7 +3,6 @@
 //! little that is left in sparse ones is moved, so a stuck message pins no more than itself.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use weirmq_store::{
@@ -24,13 +23,10 @@ pub struct Snapshot {
     topics: Vec<TopicSnapshot>,
 }
 
+/// A copy that shares what is large: bodies, extents and marks.
 struct TopicSnapshot {
     id: TopicId,
-    image: Vec<u8>,
-    needed: Vec<Range<Offset>>,
-    stored: Arc<[Extent]>,
-    tail: Vec<(Offset, Run)>,
-    end: Offset,
+    state: Topic,
 }
 
 /// A checkpoint that is durable.
@@ -52,14 +48,8 @@ impl Engine {
         self.housekeeping.may_reclaim = false;
         let mut counters = Vec::new();
         self.state.encode_counters(&mut counters);
-        let durable = self.state.names.values().filter(|&&id| self.state.is_durable(id));
-        let topics = durable.map(|&id| {
-            let (topic, mut image) = (&self.state.topics[&id], Vec::new());
-            topic.encode(id, &mut image);
-            let messages = &topic.messages;
-            let (stored, tail) = (messages.stored.clone(), messages.tail().clone().into());
-            TopicSnapshot { id, image, needed: topic.needed(), stored, tail, end: messages.end() }
-        });
+        let durable = self.state.topic_ids().filter(|&id| self.state.is_durable(id));
+        let topics = durable.map(|id| TopicSnapshot { id, state: self.state.topics[&id].clone() });
         let (sizes, journal_bytes) = (self.settings.sizes, self.housekeeping.journal_bytes);
         Snapshot { index, sizes, journal_bytes, counters, topics: topics.collect() }
     }
@@ -72,13 +62,9 @@ impl Snapshot {
 
     /// Call it only once [`Self::index`] is committed. If moving messages out of sparse segments
     /// fails, for want of room or because they cannot be read, it is left for another time.
-    pub fn write(
-        mut self,
-        checkpoints: &mut Checkpoints,
-        reader: &SegmentReader,
-    ) -> Result<Written> {
+    pub fn write(self, checkpoints: &mut Checkpoints, reader: &SegmentReader) -> Result<Written> {
         let needed: Vec<_> =
-            self.topics.iter_mut().map(|t| Needed::new(std::mem::take(&mut t.needed))).collect();
+            self.topics.iter().map(|topic| Needed::new(topic.state.needed())).collect();
         let (sparse, has_more) = self.choose_sparse(&needed, checkpoints.segments());
         let mut written = self.write_moving(&sparse, &needed, checkpoints, reader);
         if let Err(error) = &written
@@ -101,7 +87,7 @@ impl Snapshot {
     ) -> (BTreeSet<SegmentId>, bool) {
         let mut live = BTreeMap::<SegmentId, u64>::new();
         for (topic, needed) in self.topics.iter().zip(needed) {
-            for extent in &*topic.stored {
+            for extent in &*topic.state.messages.stored {
                 let count = needed.count(extent.offsets.clone());
                 if count > 0 {
                     *live.entry(extent.segment).or_default() +=
@@ -142,9 +128,8 @@ impl Snapshot {
             for (topic, needed) in self.topics.iter().zip(needed) {
                 let extents = topic.write(needed, sparse, writer, reader)?;
                 used.extend(extents.iter().map(|extent| extent.segment));
-                image.extend_from_slice(&topic.image);
-                Topic::encode_extents(&extents, &mut image);
-                topics.push((topic.id, extents.into(), topic.end));
+                topic.state.encode(topic.id, &extents, &mut image);
+                topics.push((topic.id, extents.into(), topic.state.messages.end()));
             }
             image_bytes = image.len() as u64;
             Ok((image, used))
@@ -176,9 +161,9 @@ impl TopicSnapshot {
                 .filter_map(|part| run.within(first, &part))
                 .try_for_each(|(at, part)| writer.add(at, &part))
         };
-        let mut extents = Vec::new();
+        let (messages, mut extents) = (&self.state.messages, Vec::new());
         for extent in
-            self.stored.iter().filter(|e| needed.within(e.offsets.clone()).next().is_some())
+            messages.stored.iter().filter(|e| needed.within(e.offsets.clone()).next().is_some())
         {
             if sparse.contains(&extent.segment) {
                 reader.scan(extent, |first, run| keep(writer, first, run))?;
@@ -187,7 +172,7 @@ impl TopicSnapshot {
                 extents.push(extent.clone());
             }
         }
-        self.tail.iter().try_for_each(|(first, run)| keep(writer, *first, run))?;
+        messages.tail().iter().try_for_each(|(first, run)| keep(writer, *first, run))?;
         extents.extend(writer.end_extent()?);
         Ok(extents)
     }

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use super::timers::Timer;
 use super::{Engine, Urgency};
-use crate::delivery::{Deliveries, Delivery, Parcel};
-use crate::ids::{ChannelId, ConsumerId, MessageId, Offset};
+use crate::delivery::Deliveries;
+use crate::ids::{ChannelId, ConsumerId, MessageId};
 use crate::leases::{Lease, Leases};
 use crate::queue::Span;
 use crate::record::{Lifetime, Mark, Record};
-use crate::state::{Place, Topic};
 use crate::time::{Deadline, Due};
 use crate::{Now, Signal};
 
@@ -29,12 +28,22 @@ pub struct LeaseTerms {
     pub may_rest: bool,
 }
 
+impl LeaseTerms {
+    /// A message is held until it is settled or its consumer leaves.
+    pub const ENDLESS: Self =
+        Self { timeout: Duration::MAX, max_timeout: Duration::MAX, may_rest: false };
+}
+
 /// What a consumer does with a message that it holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settlement {
     Finish,
     /// Give it back, to be delivered again after this long.
     Requeue(Duration),
+    /// Give it back as if it had not been delivered: to its old place, with its old count.
+    Release,
+    /// It could not be read. Try again after this long, and count no attempt.
+    Unread(Duration),
     /// Keep it for another timeout.
     Touch,
 }
@@ -92,6 +101,7 @@ impl Engine {
         let channel = consumer.channel;
         let Some(queue) = self.queues.get_mut(&channel) else { return };
         queue.consumers.remove(&id);
+        queue.polls.remove(&id);
         queue.called -= u64::from(consumer.called);
         if consumer.waiting {
             queue.waiting.retain(|&waiting| waiting != id);
@@ -150,26 +160,16 @@ impl Engine {
         }
         consumer.rests_until.take_if(|until| *until <= now.instant());
         let resting = consumer.rests_until.filter(|_| limit > 0);
-        let (offered, allowed) = (limit, budget);
-
-        while resting.is_none()
-            && limit > 0
-            && budget > 0
-            && let Some(span) = self.lease(id, limit, &mut budget, out, now)
-        {
-            limit -= span.count();
-            let mark = Mark { attempts: span.attempts, due: Due::AT_ONCE };
-            self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
-        }
+        let allowed = budget;
+        let taken =
+            self.lease(id, if resting.is_some() { 0 } else { limit }, &mut budget, out, now);
 
         let consumer = self.consumers.get_mut(&id).ok_or(Gone)?;
         let queue = self.queues.get_mut(&channel).ok_or(Gone)?;
-        for wanted in [consumer.leases.next_deadline(), resting] {
-            self.timers.arm(Timer::Consumer(id), &mut consumer.timer, wanted);
-        }
+        self.timers.arm(Timer::Consumer(id), &mut consumer.timer, resting);
         if consumer.terms.may_rest && consumer.rests_until.is_none() {
             consumer.rests_until =
-                self.pacing.rest_after(offered - limit, allowed - budget, consumer.window, now);
+                self.pacing.rest_after(taken, allowed - budget, consumer.window, now);
         }
         let cut_short = budget == 0 && consumer.room() > 0;
         let waits = !cut_short && resting.is_none() && consumer.room() > 0;
@@ -182,27 +182,48 @@ impl Engine {
         Ok(cut_short)
     }
 
-    /// Moves the next messages of a consumer's channel to a lease, and puts them in `out`.
-    fn lease(
+    /// Leases a consumer the next messages of its channel, puts them in `out` and counts them.
+    pub(super) fn lease(
         &mut self,
         id: ConsumerId,
         limit: u64,
         budget: &mut u64,
         out: &mut Deliveries,
         now: Now,
-    ) -> Option<Span> {
+    ) -> u64 {
+        let mut taken = 0;
+        while taken < limit
+            && *budget > 0
+            && let Some(count) = self.lease_span(id, limit - taken, budget, out, now)
+        {
+            taken += count;
+        }
+        taken
+    }
+
+    fn lease_span(
+        &mut self,
+        id: ConsumerId,
+        limit: u64,
+        budget: &mut u64,
+        out: &mut Deliveries,
+        now: Now,
+    ) -> Option<u64> {
         let consumer = self.consumers.get_mut(&id)?;
         let topic = self.state.topics.get(&consumer.channel.topic)?;
         let attempt = |span: Span| Span { attempts: span.attempts.saturating_add(1), ..span };
         let queue = self.queues.get_mut(&consumer.channel)?;
-        let span = attempt(queue.pop(limit, |span| pack(topic, attempt(span), budget, out))?);
-        if span.start < topic.messages.stored_end() {
-            out.segments_in_use.get_or_insert_with(|| self.housekeeping.segments_in_use.clone());
-        }
+        let segments = &self.housekeeping.segments_in_use;
+        let span =
+            attempt(queue.pop(limit, |span| out.pack(topic, attempt(span), budget, segments))?);
         let delivered = now.instant();
         let deadline = delivered.after(consumer.terms.timeout);
         consumer.leases.insert(Lease { span, delivered, deadline });
-        Some(span)
+        self.timers.arm(Timer::Consumer(id), &mut consumer.timer, Some(deadline));
+        let (channel, mark) =
+            (consumer.channel, Mark { attempts: span.attempts, due: Due::AT_ONCE });
+        self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
+        Some(span.count())
     }
 
     /// Settles those of `ids` that the consumer holds, and tells `not_held` of the others, in
@@ -233,6 +254,10 @@ impl Engine {
                     self.decide(Record::Finish { channel, offsets: span.offsets() }, Urgency::Soon);
                 }
                 Settlement::Requeue(delay) => _ = self.requeue(channel, span, delay, now),
+                Settlement::Release => _ = self.release(channel, span),
+                Settlement::Unread(delay) => {
+                    self.requeue(channel, Span { attempts: span.attempts - 1, ..span }, delay, now);
+                }
                 Settlement::Touch => {
                     let LeaseTerms { timeout, max_timeout, .. } = consumer.terms;
                     let latest = lease.delivered.after(max_timeout.max(timeout));
@@ -247,7 +272,20 @@ impl Engine {
         Ok(())
     }
 
-    fn requeue(&mut self, channel: ChannelId, span: Span, delay: Duration, now: Now) -> Option<()> {
+    fn release(&mut self, channel: ChannelId, span: Span) -> Option<()> {
+        let mark = Mark { attempts: span.attempts - 1, due: Due::AT_ONCE };
+        self.queues.get_mut(&channel)?.restore(Span { attempts: mark.attempts, ..span });
+        self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
+        self.call_consumers(channel)
+    }
+
+    pub(super) fn requeue(
+        &mut self,
+        channel: ChannelId,
+        span: Span,
+        delay: Duration,
+        now: Now,
+    ) -> Option<()> {
         let queue = self.queues.get_mut(&channel)?;
         queue.requeue_count += span.count();
         if delay.is_zero() {
@@ -264,6 +302,7 @@ impl Engine {
 
     /// Signals waiting consumers, at most one for each ready message.
     pub(super) fn call_consumers(&mut self, channel: ChannelId) -> Option<()> {
+        self.call_polls(channel);
         let queue = self.queues.get_mut(&channel)?;
         if queue.waiting.is_empty() || self.state.channel(channel)?.paused {
             return Some(());
@@ -279,41 +318,4 @@ impl Engine {
         }
         Some(())
     }
-}
-
-/// Puts references to the bodies of `span` in `out` until `budget` is spent, and returns the
-/// offset reached.
-fn pack(topic: &Topic, span: Span, budget: &mut u64, out: &mut Deliveries) -> Offset {
-    /// What a protocol adds to a message, roughly.
-    const FRAMING: u64 = 32;
-    let mut next = span.start;
-    for place in topic.messages.places(next) {
-        let (parcel, count, size) = match place {
-            Place::Memory(first, run) => {
-                let Some((_, run)) = run.within(first, &(next..span.end)) else { break };
-                let (count, size) = (run.count(), run.size());
-                let (first_id, attempts) = (topic.first_id + next, span.attempts);
-                (Parcel::InHand(Delivery { first_id, attempts, run }), count, size)
-            }
-            Place::Stored(extent) => {
-                let average = extent.size / extent.count;
-                let fitting = budget.div_ceil(average + FRAMING);
-                let count = fitting.min(span.end.min(extent.offsets.end) - next);
-                let (span, extent) =
-                    (Span { start: next, end: next + count, ..span }, extent.clone());
-                (
-                    Parcel::Stored { topic_first_id: topic.first_id, span, extent },
-                    count,
-                    count * average,
-                )
-            }
-        };
-        out.parcels.push(parcel);
-        next += count;
-        *budget = budget.saturating_sub(size + count * FRAMING);
-        if next == span.end || *budget == 0 {
-            break;
-        }
-    }
-    next
 }

@@ -55,7 +55,7 @@ impl Engine {
             self.pause_topic(topic, true, now);
         }
         if end > first {
-            self.outbox.published(topic, end);
+            self.announce(topic, now);
         }
         Ok(())
     }

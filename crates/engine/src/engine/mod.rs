@@ -5,11 +5,14 @@
 
 mod consume;
 mod import;
+mod moves;
 mod names;
 mod outbox;
 mod pacing;
+mod poll;
 mod publish;
 mod stats;
+mod streams;
 mod timers;
 mod topology;
 
@@ -18,6 +21,7 @@ use std::sync::Arc;
 use consume::Consumer;
 pub use consume::{Gone, LeaseTerms, Settlement};
 pub use import::Share;
+use moves::Porter;
 pub use names::Name;
 use names::NameWatch;
 use outbox::{Outbox, Urgency};
@@ -41,6 +45,7 @@ pub struct Engine {
     pub(crate) outbox: Outbox,
     pub(crate) timers: Timers,
     pub(crate) housekeeping: Housekeeping,
+    pub(crate) porter: Porter,
     topics: IdMap<TopicId, LiveTopic>,
     queues: IdMap<ChannelId, Queue>,
     consumers: IdMap<ConsumerId, Consumer>,
@@ -58,6 +63,8 @@ struct LiveTopic {
     committed: Offset,
     message_count: u64,
     message_bytes: u64,
+    /// Readers that have reached the end.
+    readers: Vec<Signal>,
 }
 
 impl Engine {
@@ -83,6 +90,7 @@ impl Engine {
             outbox: Outbox::after(store.journal.last_index()),
             timers: Timers::default(),
             housekeeping: Housekeeping::new(&store)?,
+            porter: Porter::default(),
             topics: IdMap::default(),
             queues: IdMap::default(),
             consumers: IdMap::default(),
@@ -96,7 +104,7 @@ impl Engine {
     }
 
     fn rebuild_queues(&mut self, now: Now) {
-        for id in self.state.names.values().copied().collect::<Vec<_>>() {
+        for id in self.state.topic_ids().collect::<Vec<_>>() {
             let committed = self.state.topics[&id].messages.end();
             self.topics.insert(id, LiveTopic { committed, ..LiveTopic::default() });
             for channel in self.channels_of(id) {
@@ -130,6 +138,11 @@ impl Engine {
     /// A reply that tells of one waits for it.
     pub fn confirm_point(&self) -> Index {
         self.outbox.last_urgent()
+    }
+
+    /// The same for acknowledgements too, which otherwise wait for the next sync.
+    pub fn sync_point(&mut self) -> Index {
+        self.outbox.hurry()
     }
 
     pub fn is_committed(&self, index: Index) -> bool {

@@ -1,10 +1,11 @@
-//! Following topics and channels as they come and go, at a cost that does not grow with their
+//! Following the root namespace's topics and channels as they come and go, at a cost that does not grow with their
 //! number.
 
 use std::sync::Arc;
 
 use super::Engine;
 use crate::Signal;
+use crate::ids::ROOT;
 use crate::record::Record;
 
 /// A topic, or one of its channels. A topic sorts before its channels.
@@ -36,11 +37,11 @@ impl Engine {
     pub(super) fn note_names(&mut self, record: &Record) -> Option<()> {
         let NameWatch { signal, changes } = self.name_watch.as_mut()?;
         signal.raise();
-        if let Record::CreateTopic { name, .. } = record {
-            changes.push((Name { topic: name.clone(), channel: None }, true));
-            return Some(());
+        if let Record::CreateTopic { namespace, name, .. } = record {
+            let created = (Name { topic: name.clone(), channel: None }, true);
+            return (**namespace == *ROOT).then(|| changes.push(created));
         }
-        let topic = self.state.topics.get(&record.topic())?;
+        let topic = self.state.topics.get(&record.topic()).filter(|t| *t.namespace == *ROOT)?;
         let mut note = |channel: Option<&Arc<str>>, exists| {
             changes.push((Name { topic: topic.name.clone(), channel: channel.cloned() }, exists));
         };

@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 use weirmq_store::{Index, Journal};
 
 use super::Engine;
-use super::publish::Arrival;
 use crate::ids::{Offset, TopicId};
 use crate::record::{Entry, Record};
 use crate::{Now, Signal};
@@ -83,6 +82,16 @@ impl Outbox {
         self.open.records.push(record);
     }
 
+    /// Starts a sync for whatever has been decided, and returns the index that covers it.
+    pub(super) fn hurry(&mut self) -> Index {
+        if self.open.records.is_empty() {
+            return Index(self.open.index.0 - 1);
+        }
+        self.last_urgent = self.open.index;
+        self.signal.raise();
+        self.last_urgent
+    }
+
     /// Notes that the open entry takes `topic` up to `end`.
     pub(super) fn published(&mut self, topic: TopicId, end: Offset) {
         self.publishes.pop_back_if(|last| (last.0, last.1) == (self.open.index, topic));
@@ -134,10 +143,7 @@ impl Engine {
         }
         let mut reached = 0;
         while let Some((_, topic, end)) = self.outbox.publishes.pop_front_if(|p| p.0 <= index) {
-            if let Some(live) = self.topics.get_mut(&topic) {
-                live.committed = end;
-                reached += self.admit_to_all(topic, Arrival::Published, now);
-            }
+            reached += self.reveal(topic, end, now);
         }
         if reached > 0 {
             self.pacing.reached(reached, now);

@@ -1,14 +1,16 @@
 //! Taking messages in, and letting them into each channel's line.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use weirmq_store::{Index, Runs};
+use weirmq_store::{Index, Run, Runs};
 
 use super::timers::Timer;
 use super::{Engine, Urgency};
-use crate::ids::{ChannelId, TopicId};
+use crate::ids::{ChannelId, Offset, TopicId};
 use crate::queue::Span;
 use crate::record::{Lifetime, Record};
+use crate::rules::Label;
 use crate::time::Due;
 use crate::{Now, Signal};
 
@@ -78,51 +80,90 @@ impl Engine {
         signal: &Signal,
         now: Now,
     ) -> Result<Index, Refusal> {
-        let durable = self.state.is_durable(topic);
-        if durable {
+        if self.state.is_durable(topic) {
             self.check_room(runs.size(), signal)?;
         }
+        Ok(self.append(topic, runs, delay, Label::default(), now))
+    }
 
+    /// The same, after [`Self::check_room`]: so one check can cover several topics.
+    pub fn append(
+        &mut self,
+        topic: TopicId,
+        runs: &mut Runs,
+        delay: Duration,
+        label: Label,
+        now: Now,
+    ) -> Index {
+        let live = self.topics.entry(topic).or_default();
+        live.message_bytes += runs.body_bytes();
+        live.message_count += runs.count();
+        if !self.push(topic, runs.take(), Due::after(now, delay), label, now).is_empty() {
+            self.announce(topic, now);
+        }
+        if self.state.is_durable(topic) { self.confirm_point() } else { Index::default() }
+    }
+
+    /// Puts runs at the end of a topic, and returns their offsets. Follow it with `announce`.
+    pub(super) fn push(
+        &mut self,
+        topic: TopicId,
+        runs: impl IntoIterator<Item = Run>,
+        due: Due,
+        label: Label,
+        now: Now,
+    ) -> Range<Offset> {
         let state = &self.state.topics[&topic];
-        let mut room = if !durable && state.is_holding() {
+        let mut room = if state.lifetime != Lifetime::Durable && state.is_holding() {
             self.settings.ephemeral_depth.saturating_sub(state.held().end - state.held().start)
         } else {
             u64::MAX
         };
-        let (mut end, due) = (state.messages.end(), Due::after(now, delay));
-        let (count, bytes) = (runs.count(), runs.body_bytes());
-        for mut run in runs.take() {
-            run.timestamp = now.unix_nanos();
+        // A stream is searched by time, so its times never go back.
+        let timestamp = now.unix_nanos().max(state.retention.map_or(0, |_| state.messages.latest));
+        let label = Label { unnumbered: state.unnumbered, ..label }.encoded();
+        let mut offsets = state.messages.end()..state.messages.end();
+        for mut run in runs {
+            (run.timestamp, run.label) = (timestamp, label.clone());
             if run.count() > room {
                 let Some((_, fitting)) = run.within(0, &(0..room)) else { continue };
                 run = fitting;
             }
             room -= run.count();
-            end += run.count();
+            offsets.end += run.count();
             self.decide(Record::Publish { topic, due, run }, Urgency::Now);
         }
-
-        let live = self.topics.entry(topic).or_default();
-        live.message_count += count;
-        live.message_bytes += bytes;
-        if !durable {
-            live.committed = end;
-            self.admit_to_all(topic, Arrival::Published, now);
-            return Ok(Index::default());
-        }
-        if count > 0 {
-            self.outbox.published(topic, end);
-        }
-        Ok(self.confirm_point())
+        offsets
     }
 
-    pub(super) fn check_room(&mut self, size: u64, signal: &Signal) -> Result<(), Refusal> {
-        self.check_disk(size).map_err(Refusal::LowDisk)?;
-        if self.is_busy() {
-            self.held_back.push(signal.clone());
-            return Err(Refusal::Busy);
+    /// Lets a topic's new messages flow: once they are committed, or at once if it is ephemeral.
+    pub(super) fn announce(&mut self, topic: TopicId, now: Now) {
+        let state = &self.state.topics[&topic];
+        match state.lifetime {
+            Lifetime::Durable => self.outbox.published(topic, state.messages.end()),
+            _ => _ = self.reveal(topic, state.messages.end(), now),
         }
-        Ok(())
+    }
+
+    /// Shows the messages below `end` to readers and channels. Returns how many consumers they reach.
+    pub(super) fn reveal(&mut self, topic: TopicId, end: Offset, now: Now) -> u64 {
+        let Some(live) = self.topics.get_mut(&topic) else { return 0 };
+        live.committed = end;
+        live.call_readers();
+        self.admit_to_all(topic, Arrival::Published, now)
+    }
+
+    /// Whether `size` more bytes of messages can be taken now.
+    pub fn check_room(&mut self, size: u64, signal: &Signal) -> Result<(), Refusal> {
+        self.check_disk(size).map_err(Refusal::LowDisk)?;
+        if self.hold_back(signal) { Err(Refusal::Busy) } else { Ok(()) }
+    }
+
+    /// Whether the disk is behind. If so, `signal` is raised when it is worth asking again.
+    pub(super) fn hold_back(&mut self, signal: &Signal) -> bool {
+        let busy = self.is_busy();
+        self.held_back.extend(busy.then(|| signal.clone()));
+        busy
     }
 
     /// Whether there is disk for `size` more bytes of messages, in the journal and in a segment.
@@ -187,7 +228,9 @@ impl Engine {
         for (offsets, mark) in channel.progress.unfinished(offsets) {
             let count = offsets.end - offsets.start;
             queue.message_count += if arrival == Arrival::Recovered { 0 } else { count };
-            let deadline = mark.due.deadline(now);
+            // One that is overdue still has to go to the tail.
+            let moves = channel.rules.due_to_tail && mark.attempts == 0 && mark.due != Due::AT_ONCE;
+            let deadline = mark.due.deadline(now).or(moves.then(|| now.instant()));
             let room = if deadline.is_some() { &mut delayed_room } else { &mut ready_room };
             let kept = count.min(*room);
             *room -= kept;

@@ -4,7 +4,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use super::Engine;
-use crate::ids::{ChannelId, ConsumerId, TopicId};
+use crate::ids::{ChannelId, ConsumerId, ROOT, TopicId};
 use crate::state::Topic;
 
 #[derive(Clone, Debug)]
@@ -18,6 +18,11 @@ pub struct TopicStats {
     pub stored_depth: u64,
     pub message_count: u64,
     pub message_bytes: u64,
+    /// These three last across restarts: the latest sequence number given, the bytes of all
+    /// messages ever, and the latest publish, in Unix nanoseconds.
+    pub last_sequence: u64,
+    pub total_bytes: u64,
+    pub last_published: u64,
     pub channels: Vec<ChannelStats>,
 }
 
@@ -35,6 +40,7 @@ pub struct ChannelStats {
     pub message_count: u64,
     pub requeue_count: u64,
     pub timeout_count: u64,
+    pub expired_count: u64,
     pub consumers: Vec<ConsumerStats>,
 }
 
@@ -52,9 +58,19 @@ fn only(name: Option<&str>) -> (Bound<&str>, Bound<&str>) {
 }
 
 impl Engine {
-    /// Topics and their channels in order of name, narrowed to the names given.
+    /// In the root namespace.
     pub fn stats(&self, topic: Option<&str>, channel: Option<&str>) -> Vec<TopicStats> {
-        let ids = self.state.names.range::<str, _>(only(topic)).map(|(_, &id)| id);
+        self.stats_in(ROOT, topic, channel)
+    }
+
+    /// Topics and their channels in order of name, narrowed to the names given.
+    pub fn stats_in(
+        &self,
+        namespace: &str,
+        topic: Option<&str>,
+        channel: Option<&str>,
+    ) -> Vec<TopicStats> {
+        let ids = self.state.names(namespace).range::<str, _>(only(topic)).map(|(_, &id)| id);
         ids.filter_map(|id| self.topic_stats(id, channel)).collect()
     }
 
@@ -70,6 +86,9 @@ impl Engine {
             stored_depth: topic.messages.stored_end().saturating_sub(topic.held_from),
             message_count: live.message_count,
             message_bytes: live.message_bytes,
+            last_sequence: topic.messages.end() - topic.unnumbered,
+            total_bytes: topic.messages.total_bytes,
+            last_published: topic.messages.latest,
             channels: channels.filter_map(|id| self.channel_stats(topic, id)).collect(),
         })
     }
@@ -92,6 +111,7 @@ impl Engine {
             message_count: queue.message_count,
             requeue_count: queue.requeue_count,
             timeout_count: queue.timeout_count,
+            expired_count: queue.expired_count,
             consumers,
         })
     }

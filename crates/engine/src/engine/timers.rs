@@ -31,7 +31,8 @@ impl Timers {
         armed: &mut Option<Deadline>,
         wanted: Option<Deadline>,
     ) {
-        let Some(wanted) = wanted.filter(|&wanted| armed.is_none_or(|armed| wanted < armed)) else {
+        let Some(wanted) = wanted.filter(|&wanted| wanted < armed.unwrap_or(Deadline::NEVER))
+        else {
             return;
         };
         if self.set.first().is_none_or(|&(first, _)| wanted < first) {
@@ -85,7 +86,10 @@ impl Engine {
 
     fn end_delays(&mut self, channel: ChannelId, now: Now) -> Option<()> {
         let queue = self.queues.get_mut(&channel)?;
-        queue.release_due(now.instant());
+        queue.release_due(now.instant(), self.state.channel(channel)?.rules.due_to_tail);
+        if !queue.due.is_empty() {
+            self.porter.call(channel);
+        }
         let next_due = queue.next_due();
         queue.timer = None;
         self.timers.arm(Timer::Delays(channel), &mut queue.timer, next_due);

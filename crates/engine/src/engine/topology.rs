@@ -7,14 +7,20 @@ use super::publish::Arrival;
 use super::timers::Timer;
 use super::{Engine, LiveTopic, Urgency};
 use crate::Now;
-use crate::ids::{self, ChannelId, TopicId};
+use crate::ids::{self, ChannelId, QUEUE_CHANNEL, ROOT, TopicId};
 use crate::leases::Leases;
 use crate::queue::Queue;
 use crate::record::{Lifetime, Record};
+use crate::rules::ChannelRules;
 
 impl Engine {
+    /// In the root namespace.
     pub fn topic(&self, name: &str) -> Option<TopicId> {
-        self.state.names.get(name).copied()
+        self.topic_in(ROOT, name)
+    }
+
+    pub fn topic_in(&self, namespace: &str, name: &str) -> Option<TopicId> {
+        self.state.names(namespace).get(name).copied()
     }
 
     pub fn channel(&self, topic: TopicId, name: &str) -> Option<ChannelId> {
@@ -26,9 +32,9 @@ impl Engine {
         self.queues.contains_key(&channel)
     }
 
-    /// Every topic's name with its channels' names, in order.
+    /// Every root topic's name with its channels' names, in order.
     pub fn names(&self) -> Vec<(Arc<str>, Vec<Arc<str>>)> {
-        let topics = self.state.names.values().map(|id| &self.state.topics[id]);
+        let topics = self.state.names(ROOT).values().map(|id| &self.state.topics[id]);
         topics
             .map(|topic| (topic.name.clone(), topic.channel_names.keys().cloned().collect()))
             .collect()
@@ -39,13 +45,25 @@ impl Engine {
         self.decide(record, urgency);
     }
 
-    /// Returns the topic of this name, creating it if there is none.
+    /// In the root namespace.
     pub fn create_topic(&mut self, name: &str, lifetime: Lifetime, now: Now) -> TopicId {
-        self.topic(name).unwrap_or_else(|| {
+        self.create_topic_in(ROOT, name, lifetime, now)
+    }
+
+    /// Returns the topic of this name, creating it if there is none.
+    pub fn create_topic_in(
+        &mut self,
+        namespace: &str,
+        name: &str,
+        lifetime: Lifetime,
+        now: Now,
+    ) -> TopicId {
+        self.topic_in(namespace, name).unwrap_or_else(|| {
             let topic = TopicId(self.state.last_number + 1);
             let serial = ids::serial_at(now.unix_nanos()).max(self.state.retired_serial);
             let first_id = u64::from(self.settings.node_id) << ids::NODE_SHIFT | serial;
-            let record = Record::CreateTopic { topic, name: name.into(), lifetime, first_id };
+            let (namespace, name) = (namespace.into(), name.into());
+            let record = Record::CreateTopic { topic, namespace, name, lifetime, first_id };
             self.change_names(record, Urgency::Now);
             self.topics.insert(topic, LiveTopic::default());
             topic
@@ -72,11 +90,32 @@ impl Engine {
         })
     }
 
+    /// Returns the topic's queue, which is its channel `default`, creating it if there is none.
+    pub fn create_queue(&mut self, topic: TopicId, now: Now) -> Option<ChannelId> {
+        let channel = self.create_channel(topic, QUEUE_CHANNEL, Lifetime::Durable, now)?;
+        if !self.state.channel(channel)?.rules.due_to_tail {
+            let rules = ChannelRules { due_to_tail: true };
+            self.decide(Record::RuleChannel { channel, rules }, Urgency::Soon);
+        }
+        Some(channel)
+    }
+
+    /// Deletes the topic's queue, and the topic too unless it has other channels.
+    pub fn delete_queue(&mut self, topic: TopicId) {
+        if let Some(channel) = self.channel(topic, QUEUE_CHANNEL) {
+            self.delete_channel(channel);
+            if self.channels_of(topic).is_empty() {
+                self.delete_topic(topic);
+            }
+        }
+    }
+
     /// A paused topic keeps new messages to itself.
     pub fn pause_topic(&mut self, topic: TopicId, paused: bool, now: Now) {
         if self.topics.contains_key(&topic) {
             self.decide(Record::PauseTopic { topic, paused }, Urgency::Now);
             self.admit_to_all(topic, Arrival::Backlog, now);
+            self.channel(topic, QUEUE_CHANNEL).inspect(|&channel| self.porter.call(channel));
         }
     }
 
@@ -90,8 +129,8 @@ impl Engine {
 
     /// Drops the topic's own backlog, and nothing that its channels have.
     pub fn empty_topic(&mut self, topic: TopicId) {
-        if self.topics.contains_key(&topic) {
-            self.decide(Record::EmptyTopic { topic }, Urgency::Now);
+        if let Some(state) = self.state.topics.get(&topic) {
+            self.decide(Record::Trim { topic, below: state.messages.end() }, Urgency::Now);
         }
     }
 
@@ -115,8 +154,19 @@ impl Engine {
         }
     }
 
+    /// Drops a channel's ready messages, and counts them.
+    pub fn purge(&mut self, channel: ChannelId) -> u64 {
+        let Some(queue) = self.queues.get_mut(&channel) else { return 0 };
+        let count = queue.ready();
+        for span in queue.take_ready() {
+            self.decide(Record::Finish { channel, offsets: span.offsets() }, Urgency::Now);
+        }
+        count
+    }
+
     pub fn delete_topic(&mut self, topic: TopicId) {
-        if self.topics.remove(&topic).is_some() {
+        if let Some(mut live) = self.topics.remove(&topic) {
+            live.call_readers();
             self.channels_of(topic).into_iter().for_each(|channel| self.close_queue(channel));
             self.change_names(Record::DeleteTopic { topic }, Urgency::Now);
         }

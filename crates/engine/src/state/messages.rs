@@ -9,7 +9,7 @@ use weirmq_store::{Extent, Run};
 
 use crate::ids::Offset;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Messages {
     /// In order of offset, all before `tail`.
     pub stored: Arc<[Extent]>,
@@ -19,6 +19,9 @@ pub(crate) struct Messages {
     /// The least that `memory` has been since the last sweep.
     swept: u64,
     end: Offset,
+    /// Of all that were ever pushed: their size, and the latest time, in Unix nanoseconds.
+    pub total_bytes: u64,
+    pub latest: u64,
 }
 
 pub(crate) enum Place<'a> {
@@ -30,9 +33,33 @@ fn offsets((first, run): &(Offset, Run)) -> Range<Offset> {
     *first..first + run.count()
 }
 
+/// The memory that a run takes besides its bytes.
+const OVERHEAD: u64 = 160;
+
 fn memory(run: &Run) -> u64 {
-    const OVERHEAD: u64 = 128;
     run.size() + OVERHEAD
+}
+
+impl Place<'_> {
+    pub fn offsets(&self) -> Range<Offset> {
+        match self {
+            Self::Memory(first, run) => *first..first + run.count(),
+            Self::Stored(extent) => extent.offsets.clone(),
+        }
+    }
+
+    pub fn average_size(&self) -> u64 {
+        match self {
+            Self::Memory(_, run) => run.size() / run.count(),
+            Self::Stored(extent) => extent.size / extent.count,
+        }
+    }
+
+    /// About how many bytes it has from `offset` on, if it has no gaps.
+    fn size_from(&self, offset: Offset) -> u64 {
+        let offsets = self.offsets();
+        (offsets.end - offsets.start.max(offset)) * self.average_size()
+    }
 }
 
 impl Messages {
@@ -60,6 +87,8 @@ impl Messages {
 
     pub fn push(&mut self, run: Run) {
         self.memory += memory(&run);
+        self.total_bytes += run.size();
+        self.latest = self.latest.max(run.timestamp);
         let first = self.end;
         self.end += run.count();
         self.tail.push_back((first, run));
@@ -71,6 +100,25 @@ impl Messages {
         let tail = self.tail.partition_point(|run| offsets(run).end <= offset);
         let tail = self.tail.range(tail..).map(|(first, run)| Place::Memory(*first, run));
         self.stored[stored..].iter().map(Place::Stored).chain(tail)
+    }
+
+    /// Where the last `bytes` of the messages from `offset` on begin, roughly.
+    pub fn start_of_last(&self, bytes: u64, offset: Offset) -> Offset {
+        let stored = self.places(offset).take_while(|place| matches!(place, Place::Stored(_)));
+        let size = stored.map(|place| place.size_from(offset)).sum::<u64>()
+            + (self.memory - OVERHEAD * self.tail.len() as u64);
+        // The first run in memory may be only partly wanted.
+        let unwanted = self.tail.front().and_then(|(first, run)| run.within(*first, &(0..offset)));
+        let size = size - unwanted.map_or(0, |(_, run)| run.size());
+        let (mut excess, mut start) = (size.saturating_sub(bytes), offset);
+        for place in self.places(offset) {
+            let (size, offsets) = (place.size_from(offset), place.offsets());
+            if excess < size {
+                return offsets.start.max(offset) + excess.div_ceil(place.average_size());
+            }
+            (excess, start) = (excess - size, offsets.end);
+        }
+        start
     }
 
     /// Frees the oldest runs in memory, up to the first that is needed.

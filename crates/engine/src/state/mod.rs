@@ -2,6 +2,7 @@
 //! and for recovery.
 
 mod image;
+mod marks;
 mod messages;
 mod progress;
 mod topic;
@@ -17,10 +18,13 @@ use weirmq_store::codec::Reader;
 use crate::ids::{self, ChannelId, IdMap, TopicId};
 use crate::record::{Lifetime, Record};
 
+pub(crate) type Names = BTreeMap<Arc<str>, TopicId>;
+
 #[derive(Default)]
 pub(crate) struct State {
     pub topics: IdMap<TopicId, Topic>,
-    pub names: BTreeMap<Arc<str>, TopicId>,
+    /// By namespace.
+    names: BTreeMap<Arc<str>, Names>,
     /// The highest number given to a topic or channel.
     pub last_number: u64,
     /// Above the [serial](ids::serial) of every message of a deleted topic.
@@ -31,6 +35,16 @@ pub(crate) struct State {
 }
 
 impl State {
+    pub fn names(&self, namespace: &str) -> &Names {
+        static NONE: Names = Names::new();
+        self.names.get(namespace).unwrap_or(&NONE)
+    }
+
+    /// Every topic, in an order that depends only on the names.
+    pub fn topic_ids(&self) -> impl Iterator<Item = TopicId> {
+        self.names.values().flat_map(Names::values).copied()
+    }
+
     pub fn channel(&self, id: ChannelId) -> Option<&Channel> {
         self.topics.get(&id.topic)?.channels.get(&id.number)
     }
@@ -47,12 +61,12 @@ impl State {
     /// `None`, with nothing changed, if the record does not fit this state.
     pub fn apply(&mut self, record: &Record) -> Option<()> {
         match record {
-            Record::CreateTopic { topic, name, lifetime, first_id } => {
-                self.add(*topic, Topic::new(name.clone(), *lifetime, *first_id))
+            Record::CreateTopic { topic, namespace, name, lifetime, first_id } => {
+                self.add(*topic, Topic::new(namespace.clone(), name.clone(), *lifetime, *first_id))
             }
             Record::DeleteTopic { topic } => {
                 let topic = self.topics.remove(topic)?;
-                self.names.remove(&topic.name);
+                self.names.get_mut(&topic.namespace)?.remove(&topic.name);
                 self.memory -= topic.durable_memory();
                 let end = ids::serial(topic.first_id) + topic.messages.end();
                 self.retired_serial = self.retired_serial.max(end);
@@ -82,11 +96,11 @@ impl State {
     }
 
     fn add(&mut self, id: TopicId, topic: Topic) -> Option<()> {
-        if self.topics.contains_key(&id) || self.names.contains_key(&topic.name) {
+        if self.topics.contains_key(&id) || self.names(&topic.namespace).contains_key(&topic.name) {
             return None;
         }
         self.last_number = self.last_number.max(id.0);
-        self.names.insert(topic.name.clone(), id);
+        self.names.entry(topic.namespace.clone()).or_default().insert(topic.name.clone(), id);
         self.topics.insert(id, topic);
         Some(())
     }

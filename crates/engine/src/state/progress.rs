@@ -3,23 +3,23 @@
 
 use std::ops::Range;
 
-use rangemap::RangeMap;
 use weirmq_store::codec::{self, Reader};
 
+use super::marks::Marks;
 use crate::ids::Offset;
 use crate::record::Mark;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub(crate) struct Progress {
     /// The unfinished messages below `fresh`. All others there are finished.
-    marks: RangeMap<Offset, Mark>,
+    marks: Marks,
     /// Messages that nothing has happened to. It ends where the channel's messages do.
     fresh: Range<Offset>,
 }
 
 impl Progress {
     pub fn starting_at(offset: Offset) -> Self {
-        Self { marks: RangeMap::new(), fresh: offset..offset }
+        Self { marks: Marks::default(), fresh: offset..offset }
     }
 
     pub fn end(&self) -> Offset {
@@ -38,7 +38,7 @@ impl Progress {
 
     pub fn finish(&mut self, offsets: Range<Offset>) -> Option<()> {
         self.take_from_fresh(&offsets)?;
-        self.marks.remove(offsets);
+        self.marks.remove(&offsets);
         Some(())
     }
 
@@ -54,7 +54,8 @@ impl Progress {
     }
 
     pub fn needs(&self, offsets: &Range<Offset>) -> bool {
-        !overlap(&self.fresh, offsets).is_empty() || self.marks.overlaps(offsets)
+        !overlap(&self.fresh, offsets).is_empty()
+            || self.marks.within(offsets.clone()).next().is_some()
     }
 
     /// The unfinished messages among `offsets`, in order.
@@ -62,30 +63,29 @@ impl Progress {
         &self,
         offsets: Range<Offset>,
     ) -> impl Iterator<Item = (Range<Offset>, Mark)> {
-        let has_marks = offsets.start < self.fresh.start.min(offsets.end);
-        let marks =
-            has_marks.then(|| self.marks.overlapping(offsets.clone())).into_iter().flatten();
-        marks
-            .chain([(&self.fresh, &Mark::FRESH)])
-            .map(move |(range, &mark)| (overlap(range, &offsets), mark))
-            .filter(|(range, _)| !range.is_empty())
+        let fresh = Some(overlap(&self.fresh, &offsets)).filter(|fresh| !fresh.is_empty());
+        self.marks.within(offsets).chain(fresh.map(|fresh| (fresh, Mark::FRESH)))
     }
 
+    /// Each range is counted from the end of the one before, and an empty one ends them.
     pub fn encode(&self, out: &mut Vec<u8>) {
         codec::put_range(out, &self.fresh);
-        codec::put(out, self.marks.len() as u64);
-        for (offsets, mark) in self.marks.iter() {
-            codec::put_range(out, offsets);
+        let mut end = 0;
+        for (offsets, mark) in self.marks.within(0..Offset::MAX) {
+            codec::put_range(out, &(offsets.start - end..offsets.end - end));
             mark.encode(out);
+            end = offsets.end;
         }
+        codec::put_range(out, &(0..0));
     }
 
     pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        let fresh = reader.range()?;
-        let marks = reader.list(|reader| {
-            let offsets = reader.range().filter(|r| !r.is_empty() && r.end <= fresh.start)?;
-            Some((offsets, Mark::decode(reader)?))
-        })?;
+        let (fresh, mut marks, mut end) = (reader.range()?, Marks::default(), 0u64);
+        while let Some(next) = Some(reader.range()?).filter(|next| !next.is_empty()) {
+            let from = end;
+            end = from.checked_add(next.end).filter(|&end| end <= fresh.start)?;
+            marks.insert(from + next.start..end, Mark::decode(reader)?);
+        }
         Some(Self { marks, fresh })
     }
 }

@@ -10,18 +10,28 @@ use super::messages::Messages;
 use super::progress::Progress;
 use crate::ids::{MessageId, Offset};
 use crate::record::{Lifetime, Mark, Record};
+use crate::rules::{ChannelRules, Retention};
 use crate::time::Due;
 
+#[derive(Clone)]
 pub(crate) struct Topic {
+    pub namespace: Arc<str>,
     pub name: Arc<str>,
     pub lifetime: Lifetime,
     pub first_id: MessageId,
     pub paused: bool,
     pub messages: Messages,
-    /// The topic's own backlog starts here: what it holds while paused or without channels.
+    /// The topic's own backlog starts here: what it holds while paused or without channels,
+    /// or keeps as a stream.
     pub held_from: Offset,
     /// The delayed messages of that backlog, in order.
     pub held_delays: Vec<(Range<Offset>, Due)>,
+    /// Only a stream has one.
+    pub retention: Option<Retention>,
+    /// Where each named reader of the stream is to resume.
+    pub positions: BTreeMap<Arc<str>, Offset>,
+    /// How many messages were put off to get their sequence number when they are due.
+    pub unnumbered: u64,
     /// By number.
     pub channels: BTreeMap<u64, Channel>,
     pub channel_names: BTreeMap<Arc<str>, u64>,
@@ -30,16 +40,24 @@ pub(crate) struct Topic {
     asked: (Offset, u64),
 }
 
+#[derive(Clone)]
 pub(crate) struct Channel {
     pub name: Arc<str>,
     pub lifetime: Lifetime,
     pub paused: bool,
+    pub rules: ChannelRules,
     pub progress: Progress,
 }
 
 impl Topic {
-    pub fn new(name: Arc<str>, lifetime: Lifetime, first_id: MessageId) -> Self {
+    pub fn new(
+        namespace: Arc<str>,
+        name: Arc<str>,
+        lifetime: Lifetime,
+        first_id: MessageId,
+    ) -> Self {
         Self {
+            namespace,
             name,
             lifetime,
             first_id,
@@ -47,6 +65,9 @@ impl Topic {
             messages: Messages::default(),
             held_from: 0,
             held_delays: Vec::new(),
+            retention: None,
+            positions: BTreeMap::new(),
+            unnumbered: 0,
             channels: BTreeMap::new(),
             channel_names: BTreeMap::new(),
             asked: (0, 0),
@@ -59,7 +80,9 @@ impl Topic {
 
     /// Whether a new message would join the topic's own backlog.
     pub fn is_holding(&self) -> bool {
-        self.paused || self.channels.values().all(|channel| channel.lifetime == Lifetime::Watcher)
+        self.paused
+            || self.retention.is_some()
+            || self.channels.values().all(|channel| channel.lifetime == Lifetime::Watcher)
     }
 
     pub fn durable_memory(&self) -> u64 {
@@ -84,6 +107,9 @@ impl Topic {
                 let first = self.messages.end();
                 if *due != Due::AT_ONCE {
                     self.held_delays.push((first..first + run.count(), *due));
+                    if self.channels.values().any(|channel| channel.rules.due_to_tail) {
+                        self.unnumbered += run.count();
+                    }
                 }
                 self.messages.push(run.clone());
                 self.pass_on();
@@ -103,9 +129,21 @@ impl Topic {
                 self.paused = *paused;
                 self.pass_on();
             }
-            Record::EmptyTopic { .. } => {
-                self.held_from = self.messages.end();
-                self.held_delays = Vec::new();
+            Record::Retain { retention, .. } => self.retention = Some(*retention),
+            Record::Position { reader, offset, .. } => match self.positions.get_mut(reader) {
+                Some(position) => *position = *offset,
+                None => _ = self.positions.insert(reader.clone(), *offset),
+            },
+            Record::RuleChannel { channel, rules } => {
+                self.channels.get_mut(&channel.number)?.rules = rules.clone();
+            }
+            Record::Trim { below, .. } => {
+                self.held_from =
+                    Some(*below).filter(|&below| below <= self.messages.end())?.max(self.held_from);
+                self.held_delays.retain_mut(|(offsets, _)| {
+                    offsets.start = offsets.start.max(*below);
+                    !offsets.is_empty()
+                });
                 for Channel { progress, .. } in self.channels.values_mut() {
                     let skipped = progress.end()..self.held_from;
                     progress.extend_to(skipped.end);
@@ -115,7 +153,8 @@ impl Topic {
             }
             Record::CreateChannel { channel, name, lifetime } => {
                 let (name, progress) = (name.clone(), Progress::starting_at(self.held_from));
-                let new = Channel { name, lifetime: *lifetime, paused: false, progress };
+                let (lifetime, rules) = (*lifetime, ChannelRules::default());
+                let new = Channel { name, lifetime, paused: false, rules, progress };
                 self.add_channel(channel.number, new)?;
                 self.pass_on();
             }

@@ -51,7 +51,7 @@ impl Running {
             if deliveries.is_empty() {
                 return count;
             }
-            self.broker.load(self.consumer, &mut deliveries).await;
+            self.broker.prepare(self.consumer, &mut deliveries).await;
             for delivery in deliveries.drain() {
                 let ids = delivery.first_id..delivery.first_id + delivery.run.count();
                 count += delivery.run.count();

@@ -56,8 +56,8 @@ impl Publish {
 pub(super) fn settle_verb(settlement: Settlement) -> &'static str {
     match settlement {
         Settlement::Finish => "FIN",
-        Settlement::Requeue(_) => "REQ",
         Settlement::Touch => "TOUCH",
+        _ => "REQ",
     }
 }
 

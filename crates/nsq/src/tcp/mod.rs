@@ -81,7 +81,7 @@ impl Connection {
             self.read_commands();
             let can_write = self.socket.is_flushed() && !self.deaf;
             self.session.turn(&mut self.reader.actions, if can_write { BUDGET } else { 0 });
-            self.session.load().await;
+            self.session.prepare().await;
             let before = self.socket.output.frames.len();
             self.session.write_replies(&mut self.socket.output.frames);
             self.unsent_replies += self.socket.output.frames.len() - before;

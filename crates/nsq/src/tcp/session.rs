@@ -224,7 +224,7 @@ impl Session {
                 details.requeue_count += settled;
                 stopwatch.as_mut()?.forget(ids);
             }
-            Settlement::Touch => {}
+            _ => {}
         }
         Some(())
     }
@@ -258,12 +258,12 @@ impl Session {
         (self.closed, self.wants_turn) = (true, false);
     }
 
-    /// Reads from disk the bodies that the last turn took, if it has to.
-    pub async fn load(&mut self) {
+    /// Makes what the last turn took ready to send.
+    pub async fn prepare(&mut self) {
         if let Some(subscription) =
-            self.subscription.as_ref().filter(|_| self.deliveries.needs_loading())
+            self.subscription.as_ref().filter(|_| !self.deliveries.are_plain())
         {
-            Box::pin(self.node.broker.load(subscription.consumer, &mut self.deliveries)).await;
+            Box::pin(self.node.broker.prepare(subscription.consumer, &mut self.deliveries)).await;
         }
     }
 

@@ -1,0 +1,103 @@
+//! Streams: topics that keep their messages, for readers that start where they like. A reader is
+//! only an offset, so one that is slow or gone costs nothing.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Engine, Gone, LiveTopic, Urgency};
+use crate::ids::{Offset, TopicId};
+use crate::queue::{Span, Want};
+use crate::record::Record;
+use crate::rules::Retention;
+use crate::state::Topic;
+use crate::{Deliveries, Signal};
+
+impl LiveTopic {
+    pub fn call_readers(&mut self) {
+        // A different one is first each time, since readers that share a position compete.
+        let first = self.readers.len().min(1);
+        self.readers.rotate_left(first);
+        self.readers.drain(..).for_each(|reader| reader.raise());
+    }
+}
+
+impl Engine {
+    /// Makes the topic a stream, or changes how much it keeps.
+    pub fn retain(&mut self, topic: TopicId, retention: Retention) {
+        if self.state.topics.get(&topic).is_some_and(|state| state.retention != Some(retention)) {
+            self.decide(Record::Retain { topic, retention }, Urgency::Soon);
+        }
+    }
+
+    /// The offsets that can be read.
+    pub fn kept(&self, topic: TopicId) -> Result<Range<Offset>, Gone> {
+        let end = self.topics.get(&topic).ok_or(Gone)?.committed;
+        Ok(self.state.topics[&topic].held_from.min(end)..end)
+    }
+
+    /// Shows the messages from `from` on, or from the first that is kept, and returns the offset
+    /// after them.
+    pub fn read(
+        &self,
+        topic: TopicId,
+        from: Offset,
+        mut want: Want,
+        out: &mut Deliveries,
+    ) -> Result<Offset, Gone> {
+        let (kept, state) = (self.kept(topic)?, &self.state.topics[&topic]);
+        let start = from.max(state.held_from);
+        let span = Span { start, end: kept.end.min(start.saturating_add(want.count)), attempts: 1 };
+        if span.start >= span.end {
+            return Ok(start);
+        }
+        Ok(out.pack(state, span, &mut want.bytes, &self.housekeeping.segments_in_use))
+    }
+
+    /// Raises `signal` once, when the topic has new messages or is deleted.
+    pub fn signal_on_more(&mut self, topic: TopicId, signal: &Signal) {
+        let Some(LiveTopic { readers, .. }) = self.topics.get_mut(&topic) else {
+            return signal.raise();
+        };
+        if readers.len() == readers.capacity() {
+            readers.retain(|reader| !reader.is_abandoned());
+            readers.reserve(readers.len());
+        }
+        readers.push(signal.clone());
+    }
+
+    pub fn position(&self, topic: TopicId, reader: &str) -> Option<Offset> {
+        self.state.topics.get(&topic)?.positions.get(reader).copied()
+    }
+
+    /// Like an acknowledgement, it is synced soon and not at once.
+    pub fn set_position(&mut self, topic: TopicId, reader: &Arc<str>, offset: Offset) {
+        if self.topics.contains_key(&topic) && self.position(topic, reader) != Some(offset) {
+            self.decide(Record::Position { topic, reader: reader.clone(), offset }, Urgency::Soon);
+        }
+    }
+
+    /// Drops a stream's messages below this offset.
+    pub fn trim(&mut self, topic: TopicId, below: Offset) {
+        if let Ok(kept) = self.kept(topic)
+            && below.min(kept.end) > kept.start
+        {
+            self.decide(Record::Trim { topic, below: below.min(kept.end) }, Urgency::Soon);
+        }
+    }
+
+    /// Applies every stream's limits of count and size. Returns those that have a limit of age,
+    /// which takes a search.
+    pub fn trim_streams(&mut self) -> Vec<(TopicId, Duration)> {
+        let limits = |(&id, topic): (&TopicId, &Topic)| {
+            let Retention { age, bytes, count } =
+                topic.retention.filter(|&r| r != Retention::default())?;
+            let by_count = count.map(|count| topic.messages.end().saturating_sub(count));
+            let by_size = bytes.map(|bytes| topic.messages.start_of_last(bytes, topic.held_from));
+            Some((id, by_count.max(by_size).unwrap_or(0), age))
+        };
+        let streams: Vec<_> = self.state.topics.iter().filter_map(limits).collect();
+        streams.iter().for_each(|&(id, below, _)| self.trim(id, below));
+        streams.into_iter().filter_map(|(id, _, age)| Some((id, age?))).collect()
+    }
+}

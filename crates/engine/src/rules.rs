@@ -1,0 +1,128 @@
+//! Queueing rules: what publishers and operators can ask for. Front ends choose the numbers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use weirmq_store::Run;
+use weirmq_store::codec::{self, Reader};
+
+use crate::Now;
+use crate::record::{decode_flag, decode_name};
+
+/// What a publisher asks for its messages. By default they wait for ever and are retried for ever.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rules {
+    /// From the end of any delay. A message that is not delivered by then is dropped.
+    pub ttl: Option<Duration>,
+    /// Once this many deliveries on a channel have failed, the message leaves it.
+    pub max_attempts: Option<u32>,
+    /// The queue that it then goes to, in the same namespace. With none, it is dropped.
+    pub dead_letter: Option<Arc<str>>,
+}
+
+/// What is stored with a run of messages. Most have the default, which takes no room.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Label {
+    pub rules: Rules,
+    /// Unix nanoseconds.
+    pub expires_at: Option<u64>,
+    /// The topic that these dead letters came from.
+    pub dead_from: Option<Arc<str>>,
+    /// How many earlier offsets of the topic have no sequence number.
+    pub(crate) unnumbered: u64,
+}
+
+impl Label {
+    /// For messages that are published `now`.
+    pub fn new(rules: Rules, delay: Duration, now: Now) -> Self {
+        let expires_at = rules.ttl.map(|ttl| now.after(delay.saturating_add(ttl)).unix_nanos());
+        Self { rules, expires_at, ..Self::default() }
+    }
+
+    pub fn of(run: &Run) -> Self {
+        let decoded = run.label.as_deref().and_then(|label| Self::decode(&mut Reader(label)));
+        decoded.unwrap_or_default()
+    }
+
+    pub fn has_expired(&self, now: Now) -> bool {
+        self.expires_at.is_some_and(|at| at <= now.unix_nanos())
+    }
+
+    pub(crate) fn encoded(&self) -> Option<Arc<[u8]>> {
+        if *self == Self::default() {
+            return None;
+        }
+        let mut out = Vec::new();
+        codec::put(&mut out, self.unnumbered);
+        put_optional(&mut out, self.expires_at);
+        put_optional(&mut out, self.rules.ttl.map(millis));
+        put_optional(&mut out, self.rules.max_attempts.map(u64::from));
+        for name in [&self.rules.dead_letter, &self.dead_from] {
+            codec::put_bytes(&mut out, name.as_deref().unwrap_or_default().as_bytes());
+        }
+        Some(out.into())
+    }
+
+    fn decode(r: &mut Reader<'_>) -> Option<Self> {
+        let name =
+            |r: &mut Reader<'_>| decode_name(r).map(|name| (!name.is_empty()).then_some(name));
+        let (unnumbered, expires_at) = (r.get()?, optional(r)?);
+        let rules = Rules {
+            ttl: optional(r)?.map(Duration::from_millis),
+            max_attempts: optional(r)?,
+            dead_letter: name(r)?,
+        };
+        Some(Self { rules, expires_at, dead_from: name(r)?, unnumbered })
+    }
+}
+
+/// How one channel treats its messages.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ChannelRules {
+    /// A message that was published with a delay joins the end of the line when it is due, and
+    /// gets its sequence number then. Otherwise it takes turns with those that are waiting.
+    pub due_to_tail: bool,
+}
+
+impl ChannelRules {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        codec::put(out, self.due_to_tail.into());
+    }
+
+    pub(crate) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        Some(Self { due_to_tail: decode_flag(reader)? })
+    }
+}
+
+/// How much a stream keeps. By default, everything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    pub age: Option<Duration>,
+    pub bytes: Option<u64>,
+    pub count: Option<u64>,
+}
+
+impl Retention {
+    pub(crate) fn encode(self, out: &mut Vec<u8>) {
+        for limit in [self.age.map(millis), self.bytes, self.count] {
+            put_optional(out, limit);
+        }
+    }
+
+    pub(crate) fn decode(r: &mut Reader<'_>) -> Option<Self> {
+        let age = optional(r)?.map(Duration::from_millis);
+        Some(Self { age, bytes: optional(r)?, count: optional(r)? })
+    }
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn put_optional(out: &mut Vec<u8>, value: Option<u64>) {
+    codec::put(out, value.map_or(0, |value| value.saturating_add(1)));
+}
+
+fn optional<T: TryFrom<u64>>(reader: &mut Reader<'_>) -> Option<Option<T>> {
+    reader.get::<u64>()?.checked_sub(1).map(T::try_from).transpose().ok()
+}
