@@ -99,6 +99,7 @@ class Broker:
         host = settings.host
         self.tcp, self.http, https = (f"{host}:{port}" for port in free_ports(host, 3))
         serve = [str(settings.weir), "serve", f"--bind={host}"]
+        serve += [f"--kubemq-address={host}:0"]
         serve += [f"--discovery-tcp-address={host}:0", f"--discovery-http-address={host}:0"]
         program = {
             Kind.NSQD: [str(settings.nsqd)],

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use weirmq_nsq::{LookupOptions, LookupServer};
 
-use crate::{logging, serve};
+use crate::{announce, logging, serve};
 
 #[derive(clap::Args)]
 pub struct Lookup {
@@ -25,7 +25,7 @@ impl Lookup {
             let stop = weirmq_tools::stop_on_signal()?;
             let server = LookupServer::bind(&self.options, &self.bind)?;
             tracing::info!("{}", weirmq_nsq::version_line("nsqlookupd"));
-            serve::log_listeners(server.listeners(), self.options.tcp_address.is_none());
+            announce::log_listeners(server.listeners(), self.options.tcp_address.is_none());
             tokio::spawn(server.run(stop)).await?;
             tracing::info!("stopped cleanly");
             Ok(())

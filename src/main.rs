@@ -1,5 +1,6 @@
 //! The `weir` binary. Called through a link with one of NSQ's program names, it is that program.
 
+mod announce;
 mod cli;
 mod import;
 mod links;

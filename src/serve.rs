@@ -1,9 +1,6 @@
 //! `weir serve` and `nsqd`: the engine and its listeners, wired together.
 
 use std::ffi::OsString;
-use std::fmt::Write as _;
-use std::io::Write as _;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,12 +10,13 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use serde_json::Map;
 use tokio::runtime::{Builder, Runtime};
-use weirmq_access::Listener;
+use weirmq_access::host_port;
 use weirmq_engine::{Broker, Driver, Settings};
-use weirmq_nsq::{Config, LookupServer, Server};
+use weirmq_nsq::{Config, Server};
 use weirmq_store::Sizes;
 use weirmq_store::disk::{Disk, OsDisk};
 
+use crate::announce::{greet, log_listeners, nsq_listeners};
 use crate::import;
 use crate::logging::{self, Logs};
 
@@ -46,6 +44,8 @@ pub struct Serve {
     nsq: weirmq_nsq::Options,
     #[command(flatten)]
     lookupd: weirmq_nsq::BuiltInLookupOptions,
+    #[command(flatten)]
+    kubemq: weirmq_kubemq::Options,
     #[arg(skip)]
     as_nsqd: bool,
 }
@@ -77,21 +77,60 @@ impl Serve {
         outcome
     }
 
-    async fn serve(self, logs: Logs) -> anyhow::Result<()> {
+    /// Every protocol reaches the same messages. So once one asks clients to prove who they are,
+    /// the others open only the addresses that are given.
+    fn choose_listeners(&mut self) {
+        let (nsq, lookupd, kubemq) = (&mut self.nsq, &mut self.lookupd, &mut self.kubemq);
+        let (nsq_guarded, kubemq_guarded) =
+            (!nsq.auth_http_addresses.is_empty(), kubemq.kubemq_jwt_key.is_some());
+        let mut closed = Vec::new();
+        if self.as_nsqd {
+            kubemq.kubemq_address = Some(String::new());
+        } else if nsq_guarded && !kubemq_guarded {
+            closed.push(("kubemq-address", &mut kubemq.kubemq_address));
+        } else if kubemq_guarded {
+            closed.extend((!nsq_guarded).then_some(("tcp-address", &mut nsq.tcp_address)));
+            closed.extend([
+                ("http-address", &mut nsq.http_address),
+                ("https-address", &mut nsq.https_address),
+                ("discovery-tcp-address", &mut lookupd.discovery_tcp_address),
+                ("discovery-http-address", &mut lookupd.discovery_http_address),
+            ]);
+        }
+        closed.retain(|(_, address)| address.is_none());
+        if !closed.is_empty() {
+            let flags: Vec<_> = closed.iter().map(|(flag, _)| *flag).collect();
+            tracing::info!(
+                "listeners that would bypass authentication are off until given an address: --{}",
+                flags.join(", --")
+            );
+        }
+        closed.into_iter().for_each(|(_, address)| *address = Some(String::new()));
+        kubemq.kubemq_address.get_or_insert_with(|| host_port(&self.bind, 50000));
+    }
+
+    async fn serve(mut self, logs: Logs) -> anyhow::Result<()> {
+        self.choose_listeners();
         let stop = weirmq_tools::stop_on_signal()?;
         let mut config = Config::new(self.nsq.clone(), &self.bind, self.config_keys())?;
         if !self.as_nsqd {
             config = config.with_lookupd(self.lookupd.clone(), &self.bind);
         }
+        let kubemq = weirmq_kubemq::Config::new(self.kubemq.clone(), config.tls())?;
         let (broker, driver) = self.open(config.node_id())?;
         drive(driver, async {
             let imported = stop.run_until_cancelled(import::at_start(self.data_path(), &broker));
             let Some(()) = imported.await.transpose()? else { return Ok(()) };
-            let server = Server::bind(config, broker)?;
-            self.announce(&server);
-            tokio::spawn(logs.follow(server.log_level()));
-            // A task of its own, so that accepting stays on the threads that serve.
-            Ok(tokio::spawn(server.run(stop)).await?)
+            let nsq = Server::bind(config, broker.clone())?;
+            let kubemq = weirmq_kubemq::Server::bind(kubemq, broker, nsq.topic_maker())?;
+            self.announce(&nsq, &kubemq);
+            tokio::spawn(logs.follow(nsq.log_level()));
+            // Tasks of their own, so that accepting stays on the threads that serve.
+            let ((), ()) = tokio::try_join!(
+                tokio::spawn(nsq.run(stop.clone())),
+                tokio::spawn(kubemq.run(stop.clone()))
+            )?;
+            Ok(())
         })
         .await?;
         tracing::info!("stopped cleanly");
@@ -135,55 +174,26 @@ impl Serve {
             ("min_free_disk", self.min_free_disk.unwrap_or_default().as_u64().into()),
             ("threads", tokio::runtime::Handle::current().metrics().num_workers().into()),
         ];
-        keys.into_iter().map(|(key, value)| (key.into(), value)).collect()
+        let mut all = match serde_json::to_value(&self.kubemq) {
+            Ok(serde_json::Value::Object(kubemq)) if !self.as_nsqd => kubemq,
+            _ => Map::new(),
+        };
+        all.extend(keys.map(|(key, value)| (key.into(), value)));
+        all
     }
 
-    fn announce(&self, server: &Server) {
+    fn announce(&self, nsq: &Server, kubemq: &weirmq_kubemq::Server) {
         let promise = match self.durability {
             Durability::Sync => "every confirm is synced",
             Durability::Write => "confirms are NOT synced: a power cut can lose messages",
         };
-        let (version, path) = (env!("CARGO_PKG_VERSION"), self.data_path().display());
-        let listeners = [("TCP", &server.tcp), ("HTTP", &server.http), ("HTTPS", &server.https)];
-        let listeners =
-            listeners.into_iter().filter_map(|(name, listener)| Some((name, listener.as_ref()?)));
+        let path = self.data_path().display();
         if self.as_nsqd {
             tracing::info!("{}; data in {path}; {promise}", weirmq_nsq::version_line("nsqd"));
-            return log_listeners(listeners, self.nsq.tcp_address.is_none());
+            return log_listeners(nsq_listeners(nsq), self.nsq.tcp_address.is_none());
         }
-
-        let mut text = format!("Weir {version} is ready. Data is in {path}; {promise}.\n\n");
-        for (name, listener) in listeners {
-            _ = writeln!(text, "  NSQ {name:9} {listener}");
-        }
-        for (name, listener) in server.lookupd.iter().flat_map(LookupServer::listeners) {
-            _ = writeln!(text, "  Lookupd {name:5} {listener}");
-        }
-        let http = match server.requires_https() {
-            true => server.https.as_ref().map(|listener| ("https", listener)),
-            false => server.http.as_ref().map(|listener| ("http", listener)),
-        };
-        if let Some((scheme, listener)) = http {
-            _ = writeln!(text, "\nTry it:\n  {}", curl_line(scheme, listener));
-        }
-        _ = std::io::stdout().write_all(text.as_bytes());
-    }
-}
-
-/// NSQ's daemons listen on every interface by default, so a command line that was written for them
-/// is told when it has got less.
-pub fn log_listeners<'a>(
-    listeners: impl Iterator<Item = (&'static str, &'a Listener)>,
-    by_default: bool,
-) {
-    for (name, listener) in listeners {
-        tracing::info!("{name}: listening on {listener}");
-        let is_local = listener.address().is_some_and(|address| address.ip().is_loopback());
-        if name == "TCP" && by_default && is_local {
-            tracing::warn!(
-                "other hosts cannot connect; to let them, give --bind 0.0.0.0 or set WEIR_BIND"
-            );
-        }
+        let version = env!("CARGO_PKG_VERSION");
+        greet(&format!("Weir {version} is ready. Data is in {path}; {promise}."), nsq, kubemq);
     }
 }
 
@@ -204,15 +214,4 @@ pub fn runtime(threads: Option<u16>) -> std::io::Result<Runtime> {
     let mut builder =
         if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.worker_threads(threads).max_blocking_threads(32).enable_all().build()
-}
-
-fn curl_line(scheme: &str, listener: &Listener) -> String {
-    let (option, host) = match listener.address() {
-        None => (format!("--unix-socket '{listener}' "), "localhost".into()),
-        Some(address) if address.ip().is_unspecified() => {
-            (String::new(), SocketAddr::new(Ipv4Addr::LOCALHOST.into(), address.port()).to_string())
-        }
-        Some(address) => (String::new(), address.to_string()),
-    };
-    format!("curl {option}-d 'hello' '{scheme}://{host}/pub?topic=demo'")
 }

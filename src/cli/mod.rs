@@ -82,7 +82,8 @@ fn nsqd(flags: &[OsString]) -> anyhow::Result<Task> {
         .about("Weir as nsqd: the same flags and ports, with every confirm synced")
         .mut_arg("data_path", |arg| arg.default_value(".").help("Where messages are kept"))
         .mut_arg("log_prefix", |arg| arg.default_value("[nsqd] "));
-    let built_in = BuiltInLookupOptions::augment_args(Command::new(""));
+    let built_in =
+        weirmq_kubemq::Options::augment_args(BuiltInLookupOptions::augment_args(Command::new("")));
     let built_in: Vec<_> = built_in.get_arguments().map(Arg::get_id).collect();
     let command = command.mut_args(|arg| {
         let hidden = arg.is_hide_set() || built_in.contains(&arg.get_id());
@@ -92,7 +93,7 @@ fn nsqd(flags: &[OsString]) -> anyhow::Result<Task> {
     let given = |id: &&&Id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine);
     if let Some(id) = built_in.iter().find(given) {
         bail!(
-            "nsqd has no lookupd inside, and so no --{}; use weir serve",
+            "nsqd serves only what nsqd does, and so has no --{}; use weir serve",
             id.as_str().replace('_', "-")
         );
     }

@@ -38,6 +38,8 @@ pub struct Weir {
     /// The built-in lookupd's, which only `weir serve` has.
     pub lookupd_tcp: String,
     pub lookupd_http: String,
+    /// So has it alone.
+    pub kubemq: String,
 }
 
 impl Weir {
@@ -66,7 +68,18 @@ impl Weir {
         fs::create_dir(scratch.path().join("data")).unwrap();
         let flags = flags.iter().map(|&flag| flag.into()).collect();
         let (tcp, http, https, lookupd_tcp, lookupd_http) = (any(), any(), any(), any(), any());
-        Self { name, flags, scratch, child: None, tcp, http, https, lookupd_tcp, lookupd_http }
+        Self {
+            name,
+            flags,
+            scratch,
+            child: None,
+            tcp,
+            http,
+            https,
+            lookupd_tcp,
+            lookupd_http,
+            kubemq: any(),
+        }
     }
 
     pub fn started(mut self) -> Self {
@@ -97,8 +110,8 @@ impl Weir {
     pub fn try_restart(&mut self) -> Result<(), ExitStatus> {
         self.kill();
         let host = format!("{}:", own_host());
-        let lookupd = [&mut self.lookupd_tcp, &mut self.lookupd_http];
-        for address in [&mut self.tcp, &mut self.http, &mut self.https].into_iter().chain(lookupd) {
+        let others = [&mut self.lookupd_tcp, &mut self.lookupd_http, &mut self.kubemq];
+        for address in [&mut self.tcp, &mut self.http, &mut self.https].into_iter().chain(others) {
             *address = address.replace("127.0.0.1:", &host);
         }
         let log = File::create(self.scratch.path().join("log")).unwrap();
@@ -120,6 +133,7 @@ impl Weir {
         self.https = self.announced("HTTPS").unwrap_or(self.https.clone());
         self.lookupd_tcp = self.announced("Lookupd TCP").unwrap_or_default();
         self.lookupd_http = self.announced("Lookupd HTTP").unwrap_or_default();
+        self.kubemq = self.announced("KubeMQ").unwrap_or_default();
         Ok(())
     }
 
@@ -133,6 +147,7 @@ impl Weir {
         if self.name == "weir" {
             command.args(["--discovery-tcp-address", &self.lookupd_tcp]);
             command.args(["--discovery-http-address", &self.lookupd_http]);
+            command.args(["--kubemq-address", &self.kubemq]);
         }
         command.args(&self.flags);
         command

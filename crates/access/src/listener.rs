@@ -1,6 +1,6 @@
 //! Listening on a TCP port or a unix socket.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -51,6 +51,14 @@ pub struct Connection {
 #[derive(Clone, Copy, Debug)]
 pub struct Peer(pub Option<SocketAddr>);
 
+/// Joins them, with brackets around an IPv6 address.
+pub fn host_port(host: &str, port: u16) -> String {
+    match host.parse() {
+        Ok(IpAddr::V6(_)) => format!("[{host}]:{port}"),
+        _ => format!("{host}:{port}"),
+    }
+}
+
 impl Listener {
     /// Listens on `host:port`, on every interface for `:port`, or else on a unix socket at that
     /// path. `flag` is how the user can choose another address.
@@ -61,6 +69,14 @@ impl Listener {
             None => Self::bind_unix(Path::new(address)),
         };
         listener.map_err(|cause| ListenError { address: address.into(), flag, cause })
+    }
+
+    /// The same, unless the address is absent or empty, which turns a listener off.
+    pub fn bind_if(address: Option<&str>, flag: &'static str) -> Result<Option<Self>, ListenError> {
+        address
+            .filter(|address| !address.is_empty())
+            .map(|address| Self::bind(address, flag))
+            .transpose()
     }
 
     fn bind_tcp(address: &str) -> io::Result<Self> {

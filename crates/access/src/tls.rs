@@ -108,6 +108,13 @@ impl Tls {
         })
     }
 
+    /// The same, naming this application protocol in the handshake.
+    pub fn offering(&self, protocol: &[u8]) -> Self {
+        let mut config = ServerConfig::clone(self.0.config());
+        config.alpn_protocols = vec![protocol.into()];
+        Self(Arc::new(config).into())
+    }
+
     pub async fn accept(
         &self,
         stream: Box<dyn Stream>,

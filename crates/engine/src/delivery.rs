@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use weirmq_store::{Error, Extent, Run, SegmentReader};
+use weirmq_store::{Error, Extent, Run, Runs, SegmentReader};
 
 use crate::ids::{MessageId, Offset};
 use crate::queue::Span;
@@ -42,6 +42,17 @@ impl Delivery {
         let (first_id, run) = self.run.within(self.first_id, ids)?;
         let first_offset = self.first_offset + (first_id - self.first_id);
         Some(Self { first_id, first_offset, attempts: self.attempts, run })
+    }
+
+    /// The same delivery with other content, for a move. `runs` must have as many messages.
+    pub fn rewritten(&self, runs: &mut Runs) -> impl Iterator<Item = Self> {
+        let mut done = 0;
+        runs.take().map(move |mut run| {
+            (run.timestamp, run.label) = (self.run.timestamp, self.run.label.clone());
+            let (first_id, first_offset) = (self.first_id + done, self.first_offset + done);
+            done += run.count();
+            Self { first_id, first_offset, attempts: self.attempts, run }
+        })
     }
 
     pub(crate) fn span(&self) -> Span {
@@ -124,6 +135,11 @@ impl Deliveries {
             }
         }
         next
+    }
+
+    /// How many messages are in hand, and their size.
+    pub fn measure(&self) -> (u64, u64) {
+        self.runs().fold((0, 0), |(count, size), run| (count + run.count(), size + run.size()))
     }
 
     /// The runs that [`Self::drain`] would give.

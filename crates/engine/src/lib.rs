@@ -18,7 +18,7 @@ mod state;
 mod subjects;
 mod time;
 
-pub use broker::{Broker, Driver, Log, ReadError};
+pub use broker::{Broker, Driver, Log, ReadError, TopicMaker};
 pub use checkpoint::{Snapshot, Written};
 pub use delivery::{Deliveries, Delivery};
 pub use engine::{

@@ -1,30 +1,14 @@
 //! What a node and a lookupd share in listening: any listener may be off, and others have to be
 //! told an address that they can reach.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
-use weirmq_access::{Connection, ListenError, Listener};
+pub(crate) use weirmq_access::host_port;
+use weirmq_access::{Connection, Listener};
 
 pub(crate) fn hostname() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
-}
-
-/// Joins them, with brackets around an IPv6 address.
-pub(crate) fn host_port(host: &str, port: u16) -> String {
-    match host.parse() {
-        Ok(IpAddr::V6(_)) => format!("[{host}]:{port}"),
-        _ => format!("{host}:{port}"),
-    }
-}
-
-/// An empty address turns the listener off.
-pub(crate) fn listen_on(
-    address: Option<&str>,
-    flag: &'static str,
-) -> Result<Option<Listener>, ListenError> {
-    address.filter(|address| !address.is_empty()).map(|a| Listener::bind(a, flag)).transpose()
 }
 
 /// `None` for a unix socket or a listener that is off.

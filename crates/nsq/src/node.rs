@@ -10,12 +10,12 @@ use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use weirmq_access::{ClientAuth, ListenError, Listener, Tls, TlsError, TlsSettings};
-use weirmq_engine::{Broker, Lifetime};
-use weirmq_wire::nsq::{is_ephemeral, is_watcher};
+use weirmq_engine::{Broker, Lifetime, TopicMaker};
+use weirmq_wire::nsq::is_watcher;
 
 use crate::auth::AuthServers;
 use crate::clients::Clients;
-use crate::listen::{announced_host, host_port, hostname, listen_on, port_of, serve_on};
+use crate::listen::{announced_host, host_port, hostname, port_of, serve_on};
 use crate::lookup::{BuiltInLookupOptions, Discovery, LookupServer};
 use crate::options::{LogLevel, Options, TlsRequired, TlsVersion};
 use crate::stats::{Latencies, statsd};
@@ -89,6 +89,10 @@ impl Config {
         self
     }
 
+    pub fn tls(&self) -> Option<&Tls> {
+        self.tls.as_ref()
+    }
+
     pub fn node_id(&self) -> u16 {
         self.options.id.unwrap_or_default()
     }
@@ -144,12 +148,8 @@ pub(crate) struct Ports {
     pub https: Option<u16>,
 }
 
-pub(crate) fn topic_lifetime(name: &str) -> Lifetime {
-    if is_ephemeral(name) { Lifetime::Ephemeral } else { Lifetime::Durable }
-}
-
 pub(crate) fn channel_lifetime(name: &str) -> Lifetime {
-    if is_watcher(name) { Lifetime::Watcher } else { topic_lifetime(name) }
+    if is_watcher(name) { Lifetime::Watcher } else { Lifetime::of_topic(name) }
 }
 
 /// A node that is listening and not yet answering.
@@ -164,9 +164,10 @@ pub struct Server {
 impl Server {
     pub fn bind(config: Config, broker: Broker) -> Result<Self, StartError> {
         let Config { mut options, lookupd, hostname, tls, auth, other_keys } = config;
-        let tcp = listen_on(options.tcp_address.as_deref(), "tcp-address")?;
-        let http = listen_on(options.http_address.as_deref(), "http-address")?;
-        let https = listen_on(tls.as_ref().and(options.https_address.as_deref()), "https-address")?;
+        let tcp = Listener::bind_if(options.tcp_address.as_deref(), "tcp-address")?;
+        let http = Listener::bind_if(options.http_address.as_deref(), "http-address")?;
+        let https =
+            Listener::bind_if(tls.as_ref().and(options.https_address.as_deref()), "https-address")?;
         let lookupd = lookupd.map(|own| LookupServer::built_in(&own, &options.broadcast_address));
         let lookupd = lookupd.transpose()?.flatten();
 
@@ -205,6 +206,12 @@ impl Server {
     /// Follows `PUT /config/log_level`.
     pub fn log_level(&self) -> watch::Receiver<LogLevel> {
         self.node.log_level.subscribe()
+    }
+
+    /// For other protocols, so that their new topics also get the channels that lookupds know of.
+    pub fn topic_maker(&self) -> TopicMaker {
+        let discovery = self.node.discovery.clone();
+        Arc::new(move |name, engine, signal, now| discovery.topic(name, engine, signal, now))
     }
 
     /// Whether plain HTTP is refused.

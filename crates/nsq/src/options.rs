@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum, value_parser};
-use serde::{Serialize, Serializer};
-use weirmq_wire::duration;
+use serde::Serialize;
+use weirmq_wire::duration::{self, nanos};
 
 const NETWORK: &str = "NSQ: network";
 const LIMITS: &str = "NSQ: limits";
@@ -245,8 +245,4 @@ as_number!(LogLevel, TlsRequired, TlsVersion);
 fn percentile(text: &str) -> Result<f64, &'static str> {
     let fraction = text.trim().parse().ok().filter(|&fraction| fraction > 0.0 && fraction <= 1.0);
     fraction.ok_or("it must be above 0 and at most 1, such as 0.99")
-}
-
-fn nanos<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_u64(time.as_nanos().try_into().unwrap_or(u64::MAX))
 }

@@ -19,6 +19,11 @@ pub fn parse_positive(text: &str) -> Result<Duration, String> {
     if usable { Ok(time) } else { Err("it must be above zero and within 100 years".into()) }
 }
 
+/// For serde: a duration as Go writes one in JSON.
+pub fn nanos<S: serde::Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_u64(time.as_nanos().try_into().unwrap_or(u64::MAX))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -25,6 +25,10 @@ use crate::{
     Settlement, Signal, TopicId,
 };
 
+/// Gives the root topic of this name, created as the node's discovery would have it. After `None`,
+/// the caller tries again once the signal is raised.
+pub type TopicMaker = Arc<dyn Fn(&str, &mut Engine, &Signal, Now) -> Option<TopicId> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Broker(Arc<Shared>);
 

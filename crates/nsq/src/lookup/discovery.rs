@@ -22,7 +22,6 @@ use super::link::Link;
 use super::registry::ProducerId;
 use super::{Greeting, Identity, Lookupd};
 use crate::listen::{host_port, hostname};
-use crate::node::topic_lifetime;
 use crate::{NSQ_VERSION, Options, fetch};
 
 pub(crate) struct Discovery {
@@ -170,7 +169,8 @@ impl Discovery {
     ) -> Option<TopicId> {
         let mut state = self.state.lock();
         let links = state.links.values().map(|(link, _)| link);
-        let links: Vec<_> = links.filter(|link| link.is_worth_asking()).cloned().collect();
+        let links: Vec<_> =
+            links.filter(|link| is_valid_name(name) && link.is_worth_asking()).cloned().collect();
         match state.asking.entry(name.into()) {
             Entry::Occupied(waiting) => waiting.into_mut().push(signal.clone()),
             Entry::Vacant(_) if links.is_empty() => {
@@ -205,7 +205,7 @@ impl Discovery {
             self.pass_on(engine);
             channels.extend(lookupd.registry.lock().channels(name).map(ToString::to_string));
         }
-        let topic = engine.create_topic(name, topic_lifetime(name), now);
+        let topic = engine.create_topic(name, Lifetime::of_topic(name), now);
         // An ephemeral channel, a watcher's included, belongs to the consumers connected to it.
         for channel in channels.iter().filter(|name| is_valid_name(name) && !is_ephemeral(name)) {
             engine.create_channel(topic, channel, Lifetime::Durable, now);

@@ -20,7 +20,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 use weirmq_access::Listener;
 
-use crate::listen::{announced_host, host_port, hostname, listen_on, port_of, serve_on};
+use crate::listen::{announced_host, host_port, hostname, port_of, serve_on};
 use crate::{NSQ_VERSION, StartError};
 
 /// The first bytes that a node sends to a lookupd.
@@ -67,7 +67,7 @@ impl LookupServer {
     /// `bind` is the host of each listener that has no address of its own.
     pub fn bind(options: &LookupOptions, bind: &str) -> Result<Self, StartError> {
         let listen = |address: &Option<String>, port, flag| {
-            listen_on(Some(&address.clone().unwrap_or_else(|| host_port(bind, port))), flag)
+            Listener::bind_if(Some(&address.clone().unwrap_or_else(|| host_port(bind, port))), flag)
         };
         let tcp = listen(&options.tcp_address, 4160, "tcp-address")?;
         let http = listen(&options.http_address, 4161, "http-address")?;
@@ -80,8 +80,10 @@ impl LookupServer {
         options: &BuiltInLookupOptions,
         broadcast_address: &str,
     ) -> Result<Option<Self>, StartError> {
-        let tcp = listen_on(options.discovery_tcp_address.as_deref(), "discovery-tcp-address")?;
-        let http = listen_on(options.discovery_http_address.as_deref(), "discovery-http-address")?;
+        let tcp =
+            Listener::bind_if(options.discovery_tcp_address.as_deref(), "discovery-tcp-address")?;
+        let http =
+            Listener::bind_if(options.discovery_http_address.as_deref(), "discovery-http-address")?;
         Ok(Self::new(tcp, http, broadcast_address, options.times))
     }
 

@@ -141,6 +141,8 @@ type Consumers = HashMap<ConsumerId, Client>;
 impl Stats {
     pub fn gather(node: &Node, filter: &Filter<'_>) -> Self {
         let mut found = node.broker.with(|engine, _| engine.stats(filter.topic, filter.channel));
+        // Other protocols allow names that NSQ's formats cannot carry.
+        found.retain(|topic| weirmq_wire::nsq::is_valid_name(&topic.name));
         let missed = found.is_empty() && filter.topic.is_some();
         found.retain(|topic| filter.channel.is_none() || !topic.channels.is_empty());
 

@@ -19,7 +19,7 @@ use super::command::{Fatal, settle_verb, shown};
 use super::output::Output;
 use super::reader::Action;
 use crate::clients::{Client, Details};
-use crate::node::{Node, channel_lifetime, topic_lifetime};
+use crate::node::{Node, channel_lifetime};
 use crate::stats::Stopwatch;
 
 enum Reply {
@@ -177,7 +177,7 @@ impl Session {
         now: Now,
     ) -> Result<Subscription, Fatal> {
         let gone = || Fatal::new("E_SUB_FAILED", "the channel is being deleted");
-        let lifetimes = [topic_lifetime(topic), channel_lifetime(channel)];
+        let lifetimes = [Lifetime::of_topic(topic), channel_lifetime(channel)];
         let topic = engine.create_topic(topic, lifetimes[0], now);
         let channel = engine.create_channel(topic, channel, lifetimes[1], now).ok_or_else(gone)?;
         let most = self.node.options.max_channel_consumers;

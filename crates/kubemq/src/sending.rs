@@ -1,0 +1,267 @@
+//! Messages on their way in, from one request or from all that have arrived on a stream. Whatever
+//! is to be stored takes one turn at the engine, so it is kept whole or not at all.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::future::OptionFuture;
+use tonic::Status;
+use weirmq_engine::{Engine, Index, Label, Message, Now, Refusal, Rules, Runs, Signal};
+use weirmq_wire::attributes;
+use weirmq_wire::kubemq::{EventReceive, QueueMessage, SENDER_TAG};
+
+use crate::error::{Error, Result};
+use crate::grpc::{Replier, Requests, put_frame};
+use crate::names::{Pattern, check_client};
+use crate::node::Node;
+use crate::routes::Routes;
+use crate::{events, store};
+
+/// A message in any of the three patterns that can be routed to one another.
+#[derive(Clone)]
+pub(crate) struct Parcel {
+    pub id: String,
+    pub client_id: String,
+    pub metadata: String,
+    pub body: Bytes,
+    pub tags: BTreeMap<String, String>,
+}
+
+/// It applies to queues only.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Policy {
+    pub delay: Duration,
+    pub rules: Rules,
+}
+
+/// Messages in a row for one destination.
+struct Group {
+    pattern: Pattern,
+    name: String,
+    policy: Policy,
+    runs: Runs,
+    live: Vec<Bytes>,
+}
+
+pub(crate) struct Sending<'a> {
+    node: &'a Node,
+    groups: Vec<Group>,
+    /// About how many bytes are coming, and how many have.
+    expected: usize,
+    size: usize,
+    scratch: BytesMut,
+}
+
+/// What is to be confirmed once `index` is committed.
+#[derive(Clone, Copy)]
+pub(crate) struct Sent {
+    pub index: Index,
+    pub at: Now,
+}
+
+impl<'a> Sending<'a> {
+    /// A stream's messages are gathered up to about this size.
+    const ENOUGH: usize = 512 << 10;
+    /// Routing can multiply a request. This bounds the outcome, unless one message may be larger.
+    const MOST: u64 = 256 << 20;
+    /// How far back a group with the same destination is looked for.
+    const LOOK_BACK: usize = 16;
+
+    pub fn new(node: &'a Node, expected: usize) -> Self {
+        Self { node, groups: Vec::new(), expected, size: 0, scratch: BytesMut::new() }
+    }
+
+    /// Takes a message for all its destinations, or for none.
+    pub fn add(
+        &mut self,
+        own: Pattern,
+        channel: &str,
+        parcel: Parcel,
+        policy: &Result<Policy>,
+    ) -> Result<()> {
+        check_client(&parcel.client_id)?;
+        let routed = Routes::may_apply(channel)
+            .then(|| self.node.routes.expand(own, channel))
+            .transpose()?;
+        if routed.is_none() {
+            own.check(channel)?;
+        }
+        if parcel.body.is_empty() && parcel.metadata.is_empty() && parcel.tags.is_empty() {
+            return Err(Error::EmptyMessage);
+        }
+        let policy = policy.as_ref().map_err(Error::clone)?;
+        let Some(routed) = routed else {
+            self.put(own, channel, parcel, policy);
+            return Ok(());
+        };
+        let most = Self::MOST.max(2 * self.node.options.kubemq_max_message_size.as_u64());
+        if self.size + routed.len() * parcel.size() > most as usize {
+            return Err(Error::TooManyCopies(most >> 20));
+        }
+        routed
+            .into_iter()
+            .for_each(|(pattern, name)| self.put(pattern, name, parcel.clone(), policy));
+        Ok(())
+    }
+
+    fn put(&mut self, pattern: Pattern, name: &str, parcel: Parcel, policy: &Policy) {
+        let no_policy = Policy::default();
+        let policy = if pattern == Pattern::Queues { policy } else { &no_policy };
+        let mut recent = self.groups.iter().enumerate().rev().take(Self::LOOK_BACK);
+        let last = recent.find(|(_, group)| group.pattern == pattern && group.name == name);
+        let at = last
+            .filter(|(_, group)| group.policy == *policy)
+            .map(|(at, _)| at)
+            .unwrap_or_else(|| self.groups.len());
+        if at == self.groups.len() {
+            let (name, policy) = (name.into(), policy.clone());
+            self.groups.push(Group {
+                pattern,
+                name,
+                policy,
+                runs: Runs::default(),
+                live: Vec::new(),
+            });
+        }
+        // With many destinations, no group should take room for everything.
+        let expected =
+            if self.groups.len() == 1 { self.expected.saturating_sub(self.size) } else { 0 };
+        self.size += parcel.size();
+
+        let (group, scratch) = (&mut self.groups[at], &mut self.scratch);
+        let Parcel { id, client_id, metadata, body, mut tags } = parcel;
+        if pattern == Pattern::Queues {
+            let rest =
+                QueueMessage { message_id: id, client_id, metadata, tags, ..Default::default() };
+            attributes::put_queue(scratch, &rest);
+        } else {
+            tags.insert(SENDER_TAG.into(), client_id);
+            let rest = EventReceive { event_id: id, metadata, tags, ..Default::default() };
+            if pattern == Pattern::Events {
+                let event = EventReceive { channel: name.into(), body, ..rest };
+                scratch.reserve(expected.min(crate::grpc::CHUNK));
+                put_frame(scratch, &event);
+                return group.live.push(scratch.split().freeze());
+            }
+            attributes::put_event(scratch, &rest);
+        }
+        group.runs.push_message(Message { attributes: scratch, body: &body }, expected);
+        scratch.clear();
+    }
+
+    /// Waits only while the disk is behind. If it fails, nothing has been sent.
+    pub async fn submit(mut self) -> Result<Sent> {
+        let node = self.node;
+        let sent = match self.groups.iter().any(|group| group.pattern != Pattern::Events) {
+            true => {
+                node.broker.until(|engine, signal, now| self.store(engine, signal, now)).await?
+            }
+            false => Sent { index: Index::default(), at: node.broker.now() },
+        };
+        self.broadcast(sent.at);
+        Ok(sent)
+    }
+
+    /// Appends what is to be stored. After `None`, nothing has been, and `signal` will be raised.
+    pub fn store(
+        &mut self,
+        engine: &mut Engine,
+        signal: &Signal,
+        now: Now,
+    ) -> Option<Result<Sent>> {
+        if let Err(low) = Refusal::unless_busy(engine.check_room(self.size as u64, signal))? {
+            return Some(Err(low.into()));
+        }
+        let stored = |group: &&mut Group| group.pattern != Pattern::Events;
+        let topic = |group: &mut Group| match group.pattern {
+            Pattern::Queues => Some(self.node.queue(&group.name, engine, signal, now)?.0),
+            _ => Some(store::stream(self.node, &group.name, engine, now)),
+        };
+        // Every new topic is asked for before any is waited for.
+        let topics: Vec<_> = self.groups.iter_mut().filter(stored).map(topic).collect();
+        let topics: Vec<_> = topics.into_iter().collect::<Option<_>>()?;
+        let mut index = Index::default();
+        for (group, topic) in self.groups.iter_mut().filter(stored).zip(topics) {
+            let Policy { delay, rules } = std::mem::take(&mut group.policy);
+            let label = Label::new(rules, delay, now);
+            index = index.max(engine.append(topic, &mut group.runs, delay, label, now));
+        }
+        Some(Ok(Sent { index, at: now }))
+    }
+
+    /// Hands live events to their subscribers.
+    pub fn broadcast(self, now: Now) {
+        for group in self.groups.iter().filter(|group| group.pattern == Pattern::Events) {
+            events::broadcast(self.node, Pattern::Events, &group.name, &group.live, now);
+        }
+    }
+
+    /// [`Self::submit`], and then the wait for the sync.
+    pub async fn confirm(self) -> Result<Sent> {
+        let broker = &self.node.broker;
+        let sent = self.submit().await?;
+        broker.wait_for(sent.index).await;
+        Ok(sent)
+    }
+}
+
+impl Parcel {
+    /// About as many bytes as it is stored in.
+    fn size(&self) -> usize {
+        let tags: usize = self.tags.iter().map(|(key, value)| key.len() + value.len() + 6).sum();
+        48 + self.id.len() + self.client_id.len() + self.metadata.len() + self.body.len() + tags
+    }
+}
+
+/// Serves a stream of things to send. It goes on reading while earlier ones are being synced, and
+/// replies in order. `add` takes a request in, and `reply` answers what it returned.
+pub(crate) async fn pipeline<T, A>(
+    node: &Node,
+    mut requests: Requests<T>,
+    replier: Replier,
+    add: impl Fn(&mut Sending<'_>, T) -> A,
+    reply: impl Fn(A, &Result<Sent>, &mut BytesMut),
+) -> Result<(), Status> {
+    const MOST_UNANSWERED: usize = 64;
+    const MOST_GATHERED: usize = 4096;
+    let mut unanswered = VecDeque::<(Index, Bytes)>::new();
+    let (mut end, mut expected) = (None, 0);
+    // It is kept across rounds, so that the engine is asked once for each index.
+    let mut synced = None;
+    loop {
+        if synced.is_none() {
+            synced = unanswered.front().map(|&(index, _)| Box::pin(node.broker.wait_for(index)));
+        }
+        tokio::select! {
+            biased;
+            Some(()) = OptionFuture::from(synced.as_mut()) => {
+                synced = None;
+                OptionFuture::from(unanswered.pop_front().map(|(_, replies)| replier.send(replies))).await;
+            }
+            next = requests.next(), if end.is_none() && unanswered.len() < MOST_UNANSWERED => {
+                let Ok(Some(first)) = next else {
+                    end = Some(next.map(drop));
+                    continue;
+                };
+                let mut sending = Sending::new(node, expected);
+                let mut added = vec![add(&mut sending, first)];
+                while sending.size < Sending::ENOUGH
+                    && added.len() < MOST_GATHERED
+                    && let Some(request) = requests.next_if_ready()
+                {
+                    added.push(add(&mut sending, request));
+                }
+                expected = sending.size;
+                let (sent, mut replies) = (sending.submit().await, BytesMut::new());
+                added.into_iter().for_each(|added| reply(added, &sent, &mut replies));
+                if !replies.is_empty() {
+                    unanswered.push_back((sent.map(|sent| sent.index).unwrap_or_default(), replies.freeze()));
+                }
+                // Subscribers and the journal get their turn, however much more has arrived.
+                tokio::task::yield_now().await;
+            }
+            else => return end.unwrap_or(Ok(())),
+        }
+    }
+}

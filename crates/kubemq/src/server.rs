@@ -1,0 +1,141 @@
+//! The listener and its connections.
+
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio_util::sync::CancellationToken;
+use weirmq_access::{Connection, ListenError, Listener, Tls};
+use weirmq_engine::{Broker, TopicMaker};
+
+use crate::auth::{Jwt, Pass};
+use crate::node::Node;
+use crate::routes::Routes;
+use crate::{Options, service, store};
+
+/// How long a new connection may say nothing.
+const GREETING_LIMIT: Duration = Duration::from_secs(10);
+/// Calls under way on one connection. Subscriptions are calls, and a client may have very many.
+const MOST_CALLS: u32 = 16 << 10;
+/// What a client may send ahead of being read: on one call, and on one connection.
+const CALL_WINDOW: u32 = 1 << 20;
+const CONNECTION_WINDOW: u32 = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error("cannot use {path} as --{flag}: {why}")]
+    File { flag: &'static str, path: PathBuf, why: String },
+}
+
+/// Options with their files read.
+pub struct Config {
+    pub(crate) options: Options,
+    pub(crate) jwt: Option<Jwt>,
+    pub(crate) routes: Routes,
+    pub(crate) tls: Option<Tls>,
+}
+
+fn read<T>(
+    path: &Path,
+    flag: &'static str,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, StartError> {
+    let text = std::fs::read_to_string(path).map_err(|why| why.to_string());
+    text.and_then(|text| parse(text.trim_start_matches('\u{feff}')))
+        .map_err(|why| StartError::File { flag, path: path.into(), why })
+}
+
+impl Config {
+    /// With `tls`, the listener accepts nothing else.
+    pub fn new(options: Options, tls: Option<&Tls>) -> Result<Self, StartError> {
+        let jwt =
+            |path| read(path, "kubemq-jwt-key", |key| Jwt::new(options.kubemq_jwt_algorithm, key));
+        let routes = |path| read(path, "kubemq-routes", Routes::parse);
+        Ok(Self {
+            jwt: options.kubemq_jwt_key.as_deref().map(jwt).transpose()?,
+            routes: options.kubemq_routes.as_deref().map(routes).transpose()?.unwrap_or_default(),
+            tls: tls.map(|tls| tls.offering(b"h2")),
+            options,
+        })
+    }
+}
+
+/// A listener that is open and not yet answering.
+pub struct Server {
+    node: Arc<Node>,
+    pub listener: Option<Listener>,
+}
+
+impl Server {
+    pub fn bind(config: Config, broker: Broker, topics: TopicMaker) -> Result<Self, StartError> {
+        let listener =
+            Listener::bind_if(config.options.kubemq_address.as_deref(), "kubemq-address")?;
+        let node = Arc::new(Node::new(config, broker, topics));
+        if listener.is_some() {
+            store::apply_retention(&node);
+        }
+        Ok(Self { node, listener })
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.node.tls.is_some()
+    }
+
+    /// Serves until `stop`, then answers what has been asked and ends every stream.
+    pub async fn run(self, stop: CancellationToken) {
+        let (node, Some(listener)) = (self.node, self.listener) else { return };
+        tokio::join!(
+            listener.run(&node.stopping, |connection| serve(node.clone(), connection)),
+            stop.run_until_cancelled(service::report_health(&node)).map(|_| node.stopping.cancel()),
+        );
+    }
+}
+
+async fn serve(node: Arc<Node>, connection: Connection) {
+    let peer = connection.peer;
+    if let Err(error) = converse(node, connection).await {
+        tracing::debug!("closing {peer}: {error}");
+    }
+}
+
+async fn converse(
+    node: Arc<Node>,
+    Connection { mut stream, peer }: Connection,
+) -> Result<(), Box<dyn std::error::Error>> {
+    if let Some(tls) = &node.tls {
+        let failed =
+            |error: &_| tracing::warn!("closing {peer}: the TLS handshake failed: {error}");
+        stream = tls.accept(stream).await.inspect_err(failed)?.0;
+    }
+    let mut stream = BufReader::with_capacity(64, stream);
+    tokio::time::timeout(GREETING_LIMIT, stream.fill_buf()).await??;
+
+    let (pass, keepalive) = (Arc::<Pass>::default(), node.options.kubemq_keepalive);
+    let answer =
+        |request| service::answer(node.clone(), pass.clone(), request).map(Ok::<_, Infallible>);
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .auto_date_header(false)
+        .keep_alive_interval(keepalive)
+        .keep_alive_timeout(3 * keepalive)
+        .max_concurrent_streams(MOST_CALLS)
+        .max_pending_accept_reset_streams(MOST_CALLS as usize)
+        .initial_stream_window_size(CALL_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(CALL_WINDOW / 4)
+        .serve_connection(TokioIo::new(stream), service_fn(answer));
+    let mut connection = std::pin::pin!(connection);
+    if let Some(outcome) = node.stopping.child_token().run_until_cancelled(&mut connection).await {
+        return Ok(outcome?);
+    }
+    connection.as_mut().graceful_shutdown();
+    Ok(connection.await?)
+}
