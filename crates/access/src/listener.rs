@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
+use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
@@ -17,6 +18,7 @@ use weirmq_wire::Stream;
 
 /// How long connections get to finish once the server is stopping.
 const GRACE: Duration = Duration::from_secs(3);
+const KEEPALIVE: Duration = Duration::from_secs(60);
 const LINGER: Duration = Duration::from_secs(2);
 
 /// One for each connection, to any listener. Some descriptors are left over for the store, which
@@ -152,6 +154,9 @@ impl Listener {
             Self::Tcp(listener, _) => {
                 let (stream, from) = listener.accept().await?;
                 stream.set_nodelay(true)?;
+                // A host that vanishes is noticed even on a connection that has no heartbeats.
+                sockopt::set_socket_keepalive(&stream, true)?;
+                sockopt::set_tcp_keepidle(&stream, KEEPALIVE)?;
                 let from = SocketAddr::new(from.ip().to_canonical(), from.port());
                 Connection { stream: Box::new(stream), peer: Peer(Some(from)) }
             }

@@ -104,6 +104,13 @@ pub fn default_node_id() -> u16 {
 
 fn load_tls(options: &Options) -> Result<Option<Tls>, StartError> {
     let refuse = |why: &str| Err(StartError::Options(why.into()));
+    // nsqd starts with this, so command lines in use may well have it.
+    if !options.tls_root_ca_file.is_empty() && options.tls_client_auth_policy != "require-verify" {
+        tracing::warn!(
+            "clients are NOT checked against --tls-root-ca-file without \
+             --tls-client-auth-policy=require-verify"
+        );
+    }
     match (options.tls_cert.is_empty(), options.tls_key.is_empty()) {
         (true, true) if options.tls_required == TlsRequired::False => return Ok(None),
         (true, true) => return refuse("requiring TLS needs --tls-cert and --tls-key"),

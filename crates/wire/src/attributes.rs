@@ -1,15 +1,22 @@
 //! A message's attributes, as they are stored: a byte that names the encoding, then the publisher's
 //! own bytes. The numbers are part of the stored format.
 
+use std::borrow::Cow;
+
 use bytes::{BufMut, BytesMut};
 use prost::Message;
 
+use crate::amqp::Envelope;
 use crate::kubemq::{EventReceive, QueueMessage};
 
 /// Fields of a `QueueMessage`.
-const KUBEMQ_QUEUE: u8 = 1;
+pub(crate) const KUBEMQ_QUEUE: u8 = 1;
 /// Fields of an `EventReceive`.
-const KUBEMQ_EVENT: u8 = 2;
+pub(crate) const KUBEMQ_EVENT: u8 = 2;
+/// An [`Envelope`].
+pub(crate) const AMQP: u8 = 3;
+/// The same, once the broker has dead-lettered it.
+pub(crate) const AMQP_DEAD: u8 = 4;
 
 pub fn put_queue(out: &mut BytesMut, fields: &QueueMessage) {
     out.put_u8(KUBEMQ_QUEUE);
@@ -21,9 +28,19 @@ pub fn put_event(out: &mut BytesMut, fields: &EventReceive) {
     fields.encode_raw(out);
 }
 
+/// Whether they are a `QueueMessage`'s own, and so include its id.
+pub fn are_from_queue(attributes: &[u8]) -> bool {
+    attributes.first() == Some(&KUBEMQ_QUEUE)
+}
+
 /// What they give of a `QueueMessage`, encoded.
-pub fn queue_fields(attributes: &[u8]) -> &[u8] {
-    attributes.strip_prefix(&[KUBEMQ_QUEUE]).unwrap_or_default()
+#[inline]
+pub fn queue_fields(attributes: &[u8]) -> Cow<'_, [u8]> {
+    match attributes {
+        [KUBEMQ_QUEUE, fields @ ..] => fields.into(),
+        [AMQP | AMQP_DEAD, ..] => Envelope::of(attributes, "").to_kubemq().encode_to_vec().into(),
+        _ => Cow::default(),
+    }
 }
 
 /// What they give of an `EventReceive`, encoded.

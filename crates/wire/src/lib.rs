@@ -1,5 +1,6 @@
 //! Wire formats shared by Weir's server and clients.
 
+pub mod amqp;
 pub mod attributes;
 pub mod duration;
 pub mod kubemq;

@@ -75,9 +75,9 @@ impl Reply {
             delivery.ids().zip(delivery.sequences(&label)).zip(run.messages())
         {
             let stored = attributes::queue_fields(message.attributes);
-            // A message from another protocol goes by the id that it has there.
+            // A message from another protocol goes by the engine's id, unless it has its own.
             self.rest.message_id.clear();
-            if stored.is_empty() {
+            if !attributes::are_from_queue(message.attributes) {
                 push_hex(&mut self.rest.message_id, id);
             }
             self.rest.body = run.share(message.body);
@@ -94,8 +94,8 @@ impl Reply {
             }
             encode_key(self.field, WireType::LengthDelimited, &mut self.out);
             encode_varint(len as u64, &mut self.out);
-            self.out.extend_from_slice(stored);
             put_fields(&mut self.out, &self.rest);
+            self.out.extend_from_slice(&stored);
             self.count += 1;
         }
         self.count - before

@@ -1,0 +1,120 @@
+//! What AMQP knows of a message besides its body, and how that maps to other protocols.
+
+use std::borrow::Cow;
+
+use bytes::{BufMut, BytesMut};
+use prost::Message;
+
+use super::{Properties, Property, Put, Reader, Table, Value};
+use crate::attributes::{AMQP, AMQP_DEAD, KUBEMQ_EVENT, KUBEMQ_QUEUE};
+use crate::kubemq::{EventReceive, QueueMessage};
+
+/// The header that stands for KubeMQ's metadata.
+const METADATA: &str = "x-kubemq-metadata";
+const PERSISTENT: &[u8] = &[2];
+
+/// A message's attributes in AMQP's encoding: the tag, the exchange and routing key as short
+/// strings, and the properties.
+pub struct Envelope<'a>(Cow<'a, [u8]>);
+
+impl<'a> Envelope<'a> {
+    /// Starts one. The properties are to be appended.
+    pub fn begin(out: &mut BytesMut, exchange: &[u8], routing_key: &[u8]) {
+        out.put_u8(AMQP);
+        out.put_short(exchange);
+        out.put_short(routing_key);
+    }
+
+    /// A message from another protocol looks as if it had been sent straight to its `queue`.
+    #[inline]
+    pub fn of(attributes: &'a [u8], queue: &str) -> Self {
+        match attributes {
+            [AMQP | AMQP_DEAD, ..] => Self(attributes.into()),
+            _ => Self(converted(attributes, queue).into()),
+        }
+    }
+
+    /// Whether its `x-death` was written by the broker, and not merely sent along by a client.
+    pub(super) fn has_died(&self) -> bool {
+        self.0[0] == AMQP_DEAD
+    }
+
+    /// The exchange and routing key as a method has them, then the properties.
+    #[inline]
+    pub fn split(&self) -> (&[u8], &[u8]) {
+        let (all, mut reader) = (&self.0[1..], Reader(&self.0[1..]));
+        _ = (reader.short(), reader.short());
+        all.split_at(all.len() - reader.0.len())
+    }
+
+    pub fn exchange(&self) -> &[u8] {
+        Reader(&self.0[1..]).short().unwrap_or_default()
+    }
+
+    pub fn routing_key(&self) -> &[u8] {
+        self.split().0.get(2 + self.exchange().len()..).unwrap_or_default()
+    }
+
+    pub fn properties(&self) -> Properties<'_> {
+        Properties::parse(self.split().1).unwrap_or_default()
+    }
+
+    /// The keys in a header such as `CC`.
+    pub fn extra_keys<'t>(
+        headers: Table<'t>,
+        header: &str,
+    ) -> impl Iterator<Item = &'t [u8]> + use<'t> {
+        headers
+            .get(header)
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_bytes)
+    }
+
+    pub(crate) fn to_kubemq(&self) -> QueueMessage {
+        let properties = self.properties();
+        let lossy = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let tags =
+            properties.headers().entries().map(|(key, value)| (lossy(key), value.to_string()));
+        let mut message = QueueMessage {
+            message_id: properties.get(Property::MessageId).map(lossy).unwrap_or_default(),
+            client_id: properties.get(Property::AppId).map(lossy).unwrap_or_default(),
+            tags: tags.collect(),
+            ..Default::default()
+        };
+        message.metadata = message.tags.remove(METADATA).unwrap_or_default();
+        message
+    }
+}
+
+#[cold]
+fn converted(attributes: &[u8], queue: &str) -> Vec<u8> {
+    let QueueMessage { message_id, client_id, metadata, tags, .. } = match attributes {
+        [KUBEMQ_QUEUE, fields @ ..] => QueueMessage::decode(fields).unwrap_or_default(),
+        [KUBEMQ_EVENT, fields @ ..] => {
+            let EventReceive { event_id, metadata, tags, .. } =
+                EventReceive::decode(fields).unwrap_or_default();
+            QueueMessage { message_id: event_id, metadata, tags, ..Default::default() }
+        }
+        _ => QueueMessage::default(),
+    };
+    // A short string that was cut could pass for another, or end inside a character.
+    fn fitting(text: &str) -> Option<&[u8]> {
+        Some(text.as_bytes()).filter(|text| (1..=255).contains(&text.len()))
+    }
+    let mut headers = BytesMut::new();
+    let metadata = Some((METADATA, &metadata)).filter(|_| !metadata.is_empty());
+    for (key, value) in tags.iter().map(|(key, value)| (&**key, value)).chain(metadata) {
+        fitting(key).into_iter().for_each(|key| headers.put_entry(key, Value::text(value)));
+    }
+    let mut out = BytesMut::with_capacity(32 + queue.len() + headers.len());
+    Envelope::begin(&mut out, b"", queue.as_bytes());
+    Properties::default()
+        .with(Property::Headers, Some(&headers[..]).filter(|headers| !headers.is_empty()))
+        .with(Property::DeliveryMode, Some(PERSISTENT))
+        .with(Property::MessageId, fitting(&message_id))
+        .with(Property::AppId, fitting(&client_id))
+        .put(&mut out);
+    out.into()
+}
