@@ -9,6 +9,7 @@ mod archive;
 mod auth;
 mod bench;
 mod forward;
+mod kubemq;
 mod manage;
 mod publish;
 mod running;

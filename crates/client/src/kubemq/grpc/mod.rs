@@ -67,6 +67,9 @@ struct Peer {
 
 impl Peer {
     fn broken(&self, error: h2::Error) -> Error {
+        if error.is_io() || error.is_go_away() {
+            self.closed.cancel();
+        }
         let cause = match error.get_io() {
             Some(cause) => io::Error::new(cause.kind(), cause.to_string()),
             None if error.is_library() => unfit(format!("does not speak gRPC: {error}")),
@@ -113,8 +116,16 @@ impl Connection {
         let unused = CancellationToken::new();
         tokio::spawn(connection.clone().serve(socket, unused.clone()));
         connection.in_use = Some(Arc::new(unused.drop_guard()));
-        connection.ping().await?;
-        Ok(connection)
+        match connection.ping().await {
+            Err(Error::Connection { cause, .. }) if connection.is_closed() => {
+                let tls = if options.tls.is_some() { "" } else { ", and one without TLS" };
+                Err(failed(io::Error::new(
+                    cause.kind(),
+                    format!("{cause}; is this a gRPC port{tls}?"),
+                )))
+            }
+            outcome => outcome.map(|_| connection),
+        }
     }
 
     async fn serve(self, socket: impl Future, unused: CancellationToken) {
