@@ -44,9 +44,12 @@ impl Jwt {
             Es256 | Es384 => DecodingKey::from_ec_pem(key.as_bytes()),
         };
         let name = format!("{algorithm:?}").to_uppercase();
-        let key = key.map_err(|why| format!("it is not a PEM public key for {name}: {why}"))?;
-        let mut validation =
-            Validation::new(name.parse::<Algorithm>().map_err(|why| why.to_string())?);
+        let algorithm = name.parse::<Algorithm>().map_err(|why| why.to_string())?;
+        // A key on the wrong curve shows only when it is used.
+        let key = key
+            .and_then(|key| jsonwebtoken::crypto::verify("", b"", &key, algorithm).map(|_| key))
+            .map_err(|why| format!("it is not a PEM public key for {name}: {why}"))?;
+        let mut validation = Validation::new(algorithm);
         validation.required_spec_claims.clear();
         (validation.validate_aud, validation.validate_nbf, validation.leeway) = (false, true, 0);
         Ok(Self { key, validation })

@@ -6,7 +6,7 @@ use std::future::ready;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use http_body_util::StreamBody;
 use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::codec::BufferSettings;
-use tonic::{Status, Streaming};
+use tonic::{Code, Status, Streaming};
 use tonic_prost::ProstDecoder;
 
 use crate::error::Error;
@@ -73,8 +73,8 @@ impl Call {
 
     async fn message<T: Message + Default + 'static>(self) -> Result<T, Status> {
         let mut messages = self.messages(512);
-        let message =
-            messages.message().await?.ok_or_else(|| Status::internal("the call has no request"))?;
+        let message = messages.message().await.map_err(unread)?;
+        let message = message.ok_or_else(|| Status::internal("the call has no request"))?;
         // A stream that is dropped before its end is reset, which some clients take for a failure.
         messages.trailers().await?;
         Ok(message)
@@ -113,7 +113,8 @@ impl Call {
         F: Future<Output = Result<(), Status>> + Send + 'static,
     {
         let ((sender, mut receiver), stopping) = (mpsc::channel(1), self.stopping.clone());
-        let messages = self.messages(8 << 10).take_until(stopping.clone().cancelled_owned());
+        let messages =
+            self.messages(8 << 10).map_err(unread).take_until(stopping.clone().cancelled_owned());
         let requests = Requests { messages: messages.boxed().fuse(), failure: None };
         let talk = converse(requests, Replier(sender.clone()));
         tokio::spawn(async move {
@@ -123,6 +124,14 @@ impl Call {
         });
         streamed(stream::poll_fn(move |cx| receiver.poll_recv(cx)).boxed(), stopping)
     }
+}
+
+/// Tonic has a code of its own for a message that is too large. SDKs know the one of gRPC's.
+fn unread(status: Status) -> Status {
+    if status.code() != Code::OutOfRange {
+        return status;
+    }
+    Status::resource_exhausted(format!("{} (--kubemq-max-message-size)", status.message()))
 }
 
 /// A conversation's requests. They end when the client half-closes or the server is stopping, and

@@ -41,7 +41,9 @@ struct Group {
     name: String,
     policy: Policy,
     runs: Runs,
-    live: Vec<Bytes>,
+    /// Framed events and their lengths. A slow subscriber keeps this whole buffer alive, so it holds
+    /// nothing else.
+    live: (BytesMut, Vec<usize>),
 }
 
 pub(crate) struct Sending<'a> {
@@ -109,9 +111,12 @@ impl<'a> Sending<'a> {
         let no_policy = Policy::default();
         let policy = if pattern == Pattern::Queues { policy } else { &no_policy };
         let mut recent = self.groups.iter().enumerate().rev().take(Self::LOOK_BACK);
-        let last = recent.find(|(_, group)| group.pattern == pattern && group.name == name);
+        // A wildcard sees several channels, so live events keep their order across names.
+        let last = recent.find(|(_, group)| {
+            group.pattern == pattern && (group.name == name || pattern == Pattern::Events)
+        });
         let at = last
-            .filter(|(_, group)| group.policy == *policy)
+            .filter(|(_, group)| group.name == name && group.policy == *policy)
             .map(|(at, _)| at)
             .unwrap_or_else(|| self.groups.len());
         if at == self.groups.len() {
@@ -121,7 +126,7 @@ impl<'a> Sending<'a> {
                 name,
                 policy,
                 runs: Runs::default(),
-                live: Vec::new(),
+                live: Default::default(),
             });
         }
         // With many destinations, no group should take room for everything.
@@ -140,9 +145,10 @@ impl<'a> Sending<'a> {
             let rest = EventReceive { event_id: id, metadata, tags, ..Default::default() };
             if pattern == Pattern::Events {
                 let event = EventReceive { channel: name.into(), body, ..rest };
-                scratch.reserve(expected.min(crate::grpc::CHUNK));
-                put_frame(scratch, &event);
-                return group.live.push(scratch.split().freeze());
+                let (framed, lengths) = &mut group.live;
+                let start = framed.len();
+                put_frame(framed, &event);
+                return lengths.push(framed.len() - start);
             }
             attributes::put_event(scratch, &rest);
         }
@@ -192,8 +198,10 @@ impl<'a> Sending<'a> {
 
     /// Hands live events to their subscribers.
     pub fn broadcast(self, now: Now) {
-        for group in self.groups.iter().filter(|group| group.pattern == Pattern::Events) {
-            events::broadcast(self.node, Pattern::Events, &group.name, &group.live, now);
+        for group in self.groups.into_iter().filter(|group| group.pattern == Pattern::Events) {
+            let (mut framed, lengths) = (group.live.0.freeze(), group.live.1);
+            let live: Vec<_> = lengths.into_iter().map(|len| framed.split_to(len)).collect();
+            events::broadcast(self.node, Pattern::Events, &group.name, &live, now);
         }
     }
 
@@ -246,7 +254,10 @@ pub(crate) async fn pipeline<T, A>(
                 };
                 let mut sending = Sending::new(node, expected);
                 let mut added = vec![add(&mut sending, first)];
-                while sending.size < Sending::ENOUGH
+                // On a low disk each goes alone, so that live events do not fail with stored ones.
+                let room = node.broker.with(|engine, _| engine.check_disk(2 * Sending::ENOUGH as u64));
+                while room.is_ok()
+                    && sending.size < Sending::ENOUGH
                     && added.len() < MOST_GATHERED
                     && let Some(request) = requests.next_if_ready()
                 {

@@ -15,8 +15,10 @@ use crate::{Deliveries, Signal};
 
 impl LiveTopic {
     pub fn call_readers(&mut self) {
-        // A different one is first each time, since readers that share a position compete.
-        let first = self.readers.len().min(1);
+        // Readers that share a position compete, and the winner comes back last. Any fixed rotation
+        // could therefore favour it for ever, so the first is picked by a hash.
+        let hash = self.committed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
+        let first = hash as usize % self.readers.len().max(1);
         self.readers.rotate_left(first);
         self.readers.drain(..).for_each(|reader| reader.raise());
     }

@@ -51,12 +51,14 @@ impl Transaction {
 
     /// Takes messages into `reply` until it is full or the wait is over.
     pub async fn receive(node: &Arc<Node>, queue: &str, wait: Duration, reply: &mut Reply) -> Self {
+        /// How long past its wait it may go on looking behind expired messages.
+        const OVERTIME: Duration = Duration::from_millis(100);
         let deadline = Instant::now() + wait;
         let mut this = Self::open(node, queue).await;
         let (broker, mut taken, mut patient) = (&node.broker, Deliveries::default(), true);
         while patient && let Some(want) = reply.want() {
             let Ok(enough) = this.wait_for(want, deadline).await else { break };
-            patient = enough && Instant::now() < deadline;
+            patient = enough && Instant::now() < deadline + OVERTIME;
             if broker.with(|engine, now| engine.fetch(this.consumer, want, &mut taken, now)).is_ok()
             {
                 reply.expired += broker.prepare(this.consumer, &mut taken).await;
