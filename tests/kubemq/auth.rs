@@ -46,7 +46,7 @@ fn only_ping_and_health_need_no_token() {
 
 #[test]
 fn a_token_must_be_signed_as_configured_and_in_date() {
-    let weir = guarded("\u{feff}secret\r\n", "HS256").started();
+    let weir = guarded("\u{feff}secret \r\n\t\r\n", "HS256").started();
     let (client, now) = (&mut Client::new(&weir), unix_nanos() / 1_000_000_000);
     let good = |claims| sign(Algorithm::HS256, "secret", claims);
     for (token, admitted) in [

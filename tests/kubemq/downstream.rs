@@ -103,3 +103,9 @@ fn a_client_that_does_not_read_holds_up_no_other() {
     assert_eq!(summary(&other.reply().messages), ["a 1 1"]);
     assert_eq!(stream.take(9).iter().map(|polled| polled.messages.len()).sum::<usize>(), 9);
 }
+
+#[test]
+fn a_poll_waits_no_longer_than_the_limit() {
+    let (_weir, client) = start(&["--queue-max-wait=50ms"]);
+    assert_eq!(client.downstream().ask(poll("q", 1)).messages, []);
+}

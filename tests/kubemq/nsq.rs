@@ -112,3 +112,11 @@ fn nsq_is_not_shown_stores_or_names_that_it_cannot_carry() {
     let topics = crate::support::http(&weir.lookupd_http, "GET", "/topics", b"").json();
     assert_eq!(topics["topics"], serde_json::json!(["jobs"]));
 }
+
+#[test]
+fn an_ephemeral_name_means_for_a_queue_what_it_means_for_a_topic() {
+    let (mut weir, client) = start(&["--mem-queue-size=2"]);
+    client.fill("jobs#ephemeral", &["a", "b", "c"]);
+    assert_eq!(client.peek("jobs#ephemeral"), ["a 1 1", "b 2 1"]);
+    assert_eq!(restart(&mut weir).queues(""), []);
+}

@@ -35,6 +35,8 @@ fn one_bad_destination_stops_them_all() {
     {
         assert_eq!(number(&client.try_send(message(name, "x")).error), error, "{name}");
     }
+    let multiplied = message(&crowd[..1000], &"x".repeat(2 << 20));
+    assert_eq!(number(&client.try_send(multiplied).error), 130);
     assert_eq!(client.queues(""), []);
 }
 

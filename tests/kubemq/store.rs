@@ -13,7 +13,6 @@ fn first_kept(client: &Client, channel: &str) -> u64 {
 #[test]
 fn every_start_position_is_found_in_memory_and_on_disk() {
     let (mut weir, mut client) = start(&[]);
-    // A clean stop leaves this much in a segment.
     let padding = " ".repeat(8 << 10);
     client.store("s", (1..=300).map(|n| format!("{n}{padding}")));
     let middle = unix_nanos();
@@ -48,6 +47,12 @@ fn every_start_position_is_found_in_memory_and_on_disk() {
             }
         }
         if last == 401 {
+            // Enough to bring on a checkpoint, which takes every store's events out of memory.
+            weir.publish("witness", "x");
+            client.store("filler", vec!["x".repeat(1 << 20); 40]);
+            wait_until("they are in a segment", || {
+                weir.topic_stats("witness")["backend_depth"] == 1
+            });
             assert!(weir.terminate().success());
         }
         client = restart(&mut weir);

@@ -27,7 +27,7 @@ pub(crate) struct Pass(Mutex<Option<(HeaderValue, Duration)>>);
 impl Jwt {
     pub fn new(algorithm: JwtAlgorithm, key: &str) -> Result<Self, String> {
         use JwtAlgorithm::*;
-        let (secret, is_pem) = (key.trim_matches(['\r', '\n']), key.contains("-----BEGIN"));
+        let (secret, is_pem) = (key.trim_ascii(), key.contains("-----BEGIN"));
         let key = match algorithm {
             // Anyone who had the public key could sign with it.
             Hs256 | Hs384 | Hs512 if is_pem => {
@@ -35,7 +35,7 @@ impl Jwt {
                     "it is a PEM key; name its algorithm with --kubemq-jwt-algorithm".into()
                 );
             }
-            Hs256 | Hs384 | Hs512 if secret.trim().is_empty() => return Err("it is empty".into()),
+            Hs256 | Hs384 | Hs512 if secret.is_empty() => return Err("it is empty".into()),
             Hs256 | Hs384 | Hs512 => DecodingKey::from_secret(secret.as_bytes()),
             _ if key.contains("PRIVATE KEY") => {
                 return Err("it is a private key; give the public one".into());

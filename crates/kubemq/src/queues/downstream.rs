@@ -130,7 +130,8 @@ impl Session {
         }
         let positive = |value: i32| u64::try_from(value).ok().filter(|&value| value > 0);
         let wait = positive(request.wait_timeout)
-            .map_or(self.node.options.queue_default_wait, Duration::from_millis);
+            .map_or(self.node.options.queue_default_wait, Duration::from_millis)
+            .min(self.node.options.queue_max_wait);
         let mut reply = Reply::new(
             MESSAGES_FIELD,
             &request.channel,
