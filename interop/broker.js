@@ -1,4 +1,4 @@
-// A real broker, certificates and an auth server for the nsqjs tests. They outlive every test,
+// A real broker, certificates and an auth server for the Node tests. They outlive every test,
 // because nsqjs throws out of reach when a server hangs up on a deflate stream.
 
 import { execFileSync, spawn } from "node:child_process";
@@ -26,19 +26,22 @@ export const cert = (name) => join(scratch, name);
 
 export async function serve(...flags) {
   const own = ["--data-path", mkdtempSync(join(scratch, "data-"))];
-  own.push("--discovery-tcp-address=", "--discovery-http-address=", "--kubemq-address=");
+  own.push("--discovery-tcp-address=", "--discovery-http-address=");
   own.push("--http-address=127.0.0.1:0", "--https-address=127.0.0.1:0");
   let child, exited;
   const broker = {
     tcp: "127.0.0.1:0",
-    /** Starts it on the address that it had before, if any. */
+    kubemq: "127.0.0.1:0",
+    /** Starts it on the addresses that it had before, if any. */
     async start() {
       const args = ["serve", ...own, ...flags, "--tcp-address", broker.tcp];
+      args.push("--kubemq-address", broker.kubemq);
       child = spawn(binary, args, { stdio: ["ignore", "pipe", "inherit"] });
       exited = once(child, "exit");
       for await (const line of createInterface(child.stdout)) {
-        if (line.includes("NSQ TCP")) {
-          broker.tcp = line.split(" ").at(-1);
+        if (line.startsWith("  NSQ TCP")) broker.tcp = line.split(" ").at(-1);
+        if (line.startsWith("  KubeMQ")) {
+          broker.kubemq = line.split(" ").at(-1);
           return;
         }
       }

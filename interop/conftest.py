@@ -1,4 +1,4 @@
-"""A real broker, certificates and an auth server for the pynsq tests."""
+"""A real broker, certificates and an auth server for the Python tests."""
 
 import json
 import os
@@ -19,17 +19,19 @@ class Broker:
     def __init__(self, data, flags):
         self.command = [BINARY, "serve", "--data-path", data, *flags]
         self.command += [f"--{name}-address=127.0.0.1:0" for name in ("http", "https")]
-        self.command += ["--discovery-tcp-address=", "--discovery-http-address=", "--kubemq-address="]
-        self.tcp = "127.0.0.1:0"
+        self.command += ["--discovery-tcp-address=", "--discovery-http-address="]
+        self.tcp = self.kubemq = "127.0.0.1:0"
         self.start()
 
     def start(self):
-        """Starts it on the address that it had before, if any."""
-        command = [*self.command, "--tcp-address", self.tcp]
+        """Starts it on the addresses that it had before, if any."""
+        command = [*self.command, "--tcp-address", self.tcp, "--kubemq-address", self.kubemq]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        announced = (line.split()[-1] for line in self.process.stdout if "NSQ TCP" in line)
-        self.tcp = next(announced, None)
-        assert self.tcp, "the broker did not start"
+        for name, label in [("tcp", "  NSQ TCP"), ("kubemq", "  KubeMQ")]:
+            lines = (line for line in self.process.stdout if line.startswith(label))
+            announced = next(lines, None)
+            assert announced, "the broker did not start"
+            setattr(self, name, announced.split()[-1])
 
     def kill(self):
         self.process.kill()
@@ -48,6 +50,12 @@ def serve(tmp_path):
     yield start
     for broker in started:
         broker.kill()
+
+
+@pytest.fixture
+def address(serve):
+    """Of a new broker's KubeMQ listener."""
+    return serve().kubemq
 
 
 @pytest.fixture(scope="session")
