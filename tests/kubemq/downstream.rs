@@ -17,6 +17,9 @@ fn each_message_of_a_poll_can_meet_its_own_fate() {
     assert_eq!(number(&stream.ask(requeue(Down::ReQueueAll, "a b")).error), 120);
     // Those before an unknown sequence stay settled.
     assert!(stream.ask(settle(Down::AckRange, &polled, &[1, 2, 3])).is_error);
+    for kind in [Down::AckRange, Down::NAckRange] {
+        assert!(stream.ask(settle(kind, &polled, &[])).is_error);
+    }
     for sequence in [-1, 0, i64::MAX, i64::MIN] {
         assert!(stream.ask(settle(Down::AckRange, &polled, &[sequence])).is_error);
     }
@@ -108,4 +111,41 @@ fn a_client_that_does_not_read_holds_up_no_other() {
 fn a_poll_waits_no_longer_than_the_limit() {
     let (_weir, client) = start(&["--queue-max-wait=50ms"]);
     assert_eq!(client.downstream().ask(poll("q", 1)).messages, []);
+}
+
+#[test]
+fn rivals_that_fail_and_vanish_finish_every_message_once() {
+    const COUNT: usize = 1000;
+    let (weir, client) = start(&["--threads=3"]);
+    let all: Vec<_> = (0..COUNT).map(|n| format!("{n:04}")).collect();
+    let finished = std::sync::Mutex::new(Vec::new());
+    let work = |seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let until = std::time::Instant::now() + crate::support::PATIENCE;
+        while finished.lock().unwrap().len() < COUNT && std::time::Instant::now() < until {
+            let client = Client::new(&weir);
+            let mut stream = client.downstream();
+            let polled = stream
+                .ask(QueuesDownstreamRequest { wait_timeout: 5, ..poll("q", random.i32(1..30)) });
+            for message in &polled.messages {
+                let kinds = [Down::AckRange, Down::AckRange, Down::NAckRange, Down::ReQueueRange];
+                let Some(&kind) = kinds.get(random.usize(..5)) else { continue };
+                let asked = settle(kind, &polled, &[attributes(message).sequence as i64]);
+                stream.send(QueuesDownstreamRequest { re_queue_channel: "q".into(), ..asked });
+                if kind == Down::AckRange {
+                    finished.lock().unwrap().push(text(&message.body).to_owned());
+                }
+            }
+            stream.assert_quiet();
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..4).for_each(|seed| _ = scope.spawn(move || work(seed)));
+        for bodies in all.chunks(50) {
+            client.fill("q", &Vec::from_iter(bodies.iter().map(String::as_str)));
+        }
+    });
+    let mut finished = finished.into_inner().unwrap();
+    finished.sort();
+    assert_eq!((finished, client.queues("q")[0].waiting), (all, 0));
 }

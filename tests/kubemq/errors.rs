@@ -174,6 +174,7 @@ fn a_bad_step_is_in_band_and_leaves_the_message_held() {
         (step(Step::RejectMessage, "", 1), Some(137)),
         (step(Step::ResendMessage, "q", 0), Some(126)),
         (modified(message("q", "x")), Some(124)),
+        (step(Step::ModifyVisibility, "", 0), None),
         (get(), None),
         (get(), Some(128)),
         (step(Step::AckMessage, "", 0), Some(125)),

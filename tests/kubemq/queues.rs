@@ -18,7 +18,11 @@ fn a_message_arrives_whole_with_every_attribute() {
             re_routed: true,
             ..Default::default()
         }),
-        ..ruled("a/b:c", "hello", Policy { expiration_seconds: 600, ..attempts(3, "dead") })
+        ..ruled(
+            "é/b:c\u{a0}..d",
+            "hello",
+            Policy { expiration_seconds: 600, ..attempts(3, "dead") },
+        )
     };
     let (before, result) = (unix_nanos(), client.send(sent.clone()));
     assert!((before..unix_nanos()).contains(&result.sent_at));
@@ -30,7 +34,7 @@ fn a_message_arrives_whole_with_every_attribute() {
         expiration_at: result.sent_at + 600 * SECOND,
         ..Default::default()
     });
-    assert_eq!(restart(&mut weir).take("a/b:c", 1), [QueueMessage { attributes, ..sent }]);
+    assert_eq!(restart(&mut weir).take("é/b:c\u{a0}..d", 1), [QueueMessage { attributes, ..sent }]);
 }
 
 #[test]

@@ -107,6 +107,8 @@ pub(crate) enum Error {
     NoTransaction,
     #[error("sequence {0} is not unsettled in this transaction")]
     NotInTransaction(i64),
+    #[error("the list of sequences to settle is empty")]
+    NoSequences,
     #[error("request unknown")]
     UnknownRequest,
 }

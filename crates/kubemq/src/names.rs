@@ -54,7 +54,7 @@ fn check_form(name: &str, longest: usize) -> Result<()> {
         "" => Error::NoChannel,
         _ if name.len() > longest => Error::LongChannel(longest),
         _ if name.ends_with('.') => Error::FinalDot,
-        _ if name.contains(char::is_whitespace) => Error::WhiteSpace,
+        _ if name.bytes().any(|byte| byte.is_ascii_whitespace()) => Error::WhiteSpace,
         _ => return Ok(()),
     })
 }

@@ -226,6 +226,9 @@ fn settle(
         transaction.settle(ALL, fate, engine, now);
         return Ok(());
     }
+    if request.sequence_range.is_empty() {
+        return Err(Error::NoSequences);
+    }
     for row in request.sequence_range.chunk_by(|&a, &b| a.checked_add(1) == Some(b)) {
         let start = u64::try_from(row[0]).map_err(|_| Error::NotInTransaction(row[0]))?;
         let end = transaction.held_until(start..start + row.len() as u64);

@@ -120,7 +120,10 @@ impl Session {
             }
             Type::ModifyVisibility => {
                 let visibility = self.visibility(&request)?;
-                self.held.as_mut().ok_or(Error::NothingToAck)?.1 = Instant::now() + visibility;
+                // With nothing held, KubeMQ reports no error.
+                if let Some((_, visible)) = &mut self.held {
+                    *visible = Instant::now() + visibility;
+                }
                 Ok(Step::Extended)
             }
             Type::ResendMessage => self.resend(&request.channel).await,
