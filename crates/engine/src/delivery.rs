@@ -56,8 +56,7 @@ impl Delivery {
     }
 
     pub(crate) fn span(&self) -> Span {
-        let start = self.first_offset;
-        Span { start, end: start + self.run.count(), attempts: self.attempts }
+        Span::new(self.first_offset..self.first_offset + self.run.count(), self.attempts)
     }
 }
 
@@ -66,12 +65,25 @@ pub(crate) enum Parcel {
     Stored { topic_first_id: MessageId, span: Span, extent: Extent },
 }
 
+impl Parcel {
+    pub fn span(&self) -> Span {
+        match self {
+            Self::InHand(delivery) => delivery.span(),
+            Self::Stored { span, .. } => *span,
+        }
+    }
+}
+
 /// What one call to [`Engine::take`](crate::Engine::take) leased, in order.
 #[derive(Default)]
 pub struct Deliveries {
     pub(crate) parcels: Vec<Parcel>,
     /// While this is held, the segments that the parcels name are not removed.
     segments_in_use: Option<Arc<()>>,
+    /// Their channel has rules that they have yet to be screened by.
+    pub(crate) ruled: bool,
+    /// Their consumer was waiting for them.
+    pub(crate) awaited: bool,
 }
 
 impl Deliveries {
@@ -86,7 +98,7 @@ impl Deliveries {
 
     /// Whether they can be sent as they are, with nothing to load and no rule to check.
     pub fn are_plain(&self) -> bool {
-        !self.needs_loading() && self.runs().all(|run| run.label.is_none())
+        !self.needs_loading() && !self.ruled && self.runs().all(|run| run.label.is_none())
     }
 
     /// Adds references to the messages of `span` until `budget` is spent, and returns the offset

@@ -7,6 +7,7 @@ mod broker;
 mod checkpoint;
 mod delivery;
 mod engine;
+mod exchanges;
 mod ids;
 mod leases;
 mod queue;
@@ -22,13 +23,14 @@ pub use broker::{Broker, Driver, Log, ReadError, TopicMaker};
 pub use checkpoint::{Snapshot, Written};
 pub use delivery::{Deliveries, Delivery};
 pub use engine::{
-    ChannelStats, ConsumerStats, Engine, Gone, LeaseTerms, LowDisk, Name, Refusal, Settlement,
-    Share, TopicStats,
+    ChannelStats, ConsumerStats, Engine, Gone, LeaseTerms, Load, LowDisk, Name, Refusal, Route,
+    Settlement, Share, Terms, TopicStats,
 };
+pub use exchanges::{Binding, Destination, ExchangeKind, ExchangeSpec};
 pub use ids::{ChannelId, ConsumerId, MessageId, Offset, QUEUE_CHANNEL, ROOT, TopicId};
 pub use queue::Want;
 pub use record::{Entry, Lifetime};
-pub use rules::{Label, Retention, Rules};
+pub use rules::{ChannelRules, Label, Overflow, Retention, Rules};
 pub use settings::Settings;
 pub use signal::Signal;
 pub use subjects::{Fanout, Subjects, Subscriber};

@@ -2,13 +2,16 @@
 //! None of it is stored; a restart rebuilds it from the channel's progress.
 //!
 //! Invariant: each unfinished message below `admitted` is in one place: here, in a lease, or on
-//! its way to the tail.
+//! its way elsewhere.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::ops::Range;
 
+use weirmq_wire::amqp::Reason;
+
 use crate::ids::{ConsumerId, Offset};
+use crate::record::Mark;
 use crate::time::Deadline;
 
 /// Consecutive messages that have had the same number of deliveries.
@@ -17,9 +20,25 @@ pub(crate) struct Span {
     pub start: Offset,
     pub end: Offset,
     pub attempts: u32,
+    pub priority: u8,
 }
 
 impl Span {
+    pub fn new(offsets: Range<Offset>, attempts: u32) -> Self {
+        Self { start: offsets.start, end: offsets.end, attempts, priority: 0 }
+    }
+
+    pub fn mark(self) -> Mark {
+        Mark { attempts: self.attempts, priority: self.priority, ..Mark::FRESH }
+    }
+
+    /// Takes `next` in, if it follows and is alike.
+    fn absorb(&mut self, next: Self) -> bool {
+        let follows = self.end == next.start && self.mark() == next.mark();
+        self.end = if follows { next.end } else { self.end };
+        follows
+    }
+
     pub fn count(self) -> u64 {
         self.end - self.start
     }
@@ -49,6 +68,10 @@ pub struct Want {
 pub(crate) struct Queue {
     /// Messages below this have been let in.
     pub admitted: Offset,
+    /// Messages below this were there when the process started, and may have been delivered.
+    pub recovered: Offset,
+    /// By priority, each in the order published. They go before all others, and none is empty.
+    urgent: BTreeMap<u8, VecDeque<Span>>,
     /// In the order published.
     fresh: VecDeque<Span>,
     /// Requeued, timed out, released or come due, in that order of events.
@@ -62,7 +85,21 @@ pub(crate) struct Queue {
     /// Counts those too, until they have been.
     delayed: u64,
     pub timer: Option<Deadline>,
+    /// Waiting to be taken to where dead letters go.
+    pub dead: VecDeque<(Span, Reason)>,
 
+    /// The first offset when its expiry was last looked at, and when that may be done again.
+    pub head_seen: Option<Offset>,
+    pub next_look: Deadline,
+    pub head_timer: Option<Deadline>,
+    /// The porter is to see whether the head has expired.
+    pub wants_look: bool,
+    pub used_until: Deadline,
+    pub unused_timer: Option<Deadline>,
+
+    /// How many of the consumers have asked to be sent messages, and how many have a rank.
+    pub listening: u64,
+    pub ranked: u64,
     pub consumers: BTreeSet<ConsumerId>,
     /// Consumers that had room and found nothing, longest waiting first.
     pub waiting: VecDeque<ConsumerId>,
@@ -78,11 +115,8 @@ pub(crate) struct Queue {
 }
 
 fn push(line: &mut VecDeque<Span>, span: Span) {
-    match line.back_mut() {
-        Some(last) if last.end == span.start && last.attempts == span.attempts => {
-            last.end = span.end;
-        }
-        _ => line.push_back(span),
+    if !line.back_mut().is_some_and(|last| last.absorb(span)) {
+        line.push_back(span);
     }
 }
 
@@ -99,7 +133,7 @@ impl Queue {
     }
 
     pub fn ready_spans(&self) -> impl Iterator<Item = Span> {
-        self.fresh.iter().chain(&self.returned).copied()
+        self.urgent.values().rev().flatten().chain(&self.fresh).chain(&self.returned).copied()
     }
 
     /// How many ready messages lie below `offset`.
@@ -107,12 +141,25 @@ impl Queue {
         self.ready_spans().map(|span| span.end.min(offset).saturating_sub(span.start)).sum()
     }
 
+    fn line(&mut self, priority: u8) -> &mut VecDeque<Span> {
+        if priority == 0 { &mut self.fresh } else { self.urgent.entry(priority).or_default() }
+    }
+
     pub fn push_fresh(&mut self, span: Span) {
         self.ready += span.count();
-        push(&mut self.fresh, span);
+        push(self.line(span.priority), span);
+    }
+
+    pub fn push_dead(&mut self, span: Span, reason: Reason) {
+        if !self.dead.back_mut().is_some_and(|(last, same)| *same == reason && last.absorb(span)) {
+            self.dead.push_back((span, reason));
+        }
     }
 
     pub fn push_returned(&mut self, span: Span) {
+        if span.priority > 0 {
+            return self.restore(span);
+        }
         self.ready += span.count();
         push(&mut self.returned, span);
     }
@@ -120,10 +167,11 @@ impl Queue {
     /// Puts messages back where they were in the order published.
     pub fn restore(&mut self, span: Span) {
         self.ready += span.count();
-        self.fresh.insert(self.fresh.partition_point(|earlier| earlier.start < span.start), span);
+        let line = self.line(span.priority);
+        line.insert(line.partition_point(|earlier| earlier.start < span.start), span);
     }
 
-    pub fn delay(&mut self, Span { mut start, end, attempts }: Span, until: Deadline) {
+    pub fn delay(&mut self, Span { mut start, end, attempts, .. }: Span, until: Deadline) {
         self.delayed += end - start;
         while start < end {
             let count = (end - start).try_into().unwrap_or(u32::MAX);
@@ -141,7 +189,7 @@ impl Queue {
         while self.next_due().is_some_and(|due| due <= now)
             && let Some(Reverse(Delay { start, count, attempts, .. })) = self.delays.pop()
         {
-            let span = Span { start, end: start + u64::from(count), attempts };
+            let span = Span::new(start..start + u64::from(count), attempts);
             if to_tail && attempts == 0 {
                 push(&mut self.due, span);
             } else {
@@ -164,30 +212,55 @@ impl Queue {
     /// Fresh and returned messages take turns, so a message that always fails cannot starve the
     /// rest, and a timer that fires is not stuck behind a backlog.
     pub fn pop(&mut self, limit: u64, deliver: impl FnOnce(Span) -> Offset) -> Option<Span> {
-        let contested = !self.fresh.is_empty() && !self.returned.is_empty();
-        let from_fresh = if contested { self.fresh_lead <= 0 } else { self.returned.is_empty() };
-        let line = if from_fresh { &mut self.fresh } else { &mut self.returned };
+        if !self.urgent.is_empty() || self.fresh.is_empty() || self.returned.is_empty() {
+            self.fresh_lead = 0;
+            return self.pop_from(false, limit, deliver);
+        }
+        let from_returned = self.fresh_lead > 0;
+        let span = self.pop_from(from_returned, limit.min(Self::TURN), deliver)?;
+        self.fresh_lead += if from_returned { -(span.count() as i64) } else { span.count() as i64 };
+        Some(span)
+    }
+
+    /// Removes up to `limit` messages of the first of [`Self::ready_spans`].
+    pub fn pop_first(&mut self, limit: u64) -> Option<Span> {
+        self.pop_from(false, limit, |span| span.end)
+    }
+
+    fn pop_from(
+        &mut self,
+        returned: bool,
+        limit: u64,
+        deliver: impl FnOnce(Span) -> Offset,
+    ) -> Option<Span> {
+        let line = match self.urgent.values_mut().next_back() {
+            Some(urgent) => urgent,
+            None if returned || self.fresh.is_empty() => &mut self.returned,
+            None => &mut self.fresh,
+        };
         let next = line.front_mut()?;
-        let limit = if contested { limit.min(Self::TURN) } else { limit };
         let mut span = Span { end: next.start + next.count().min(limit), ..*next };
         span.end = deliver(span);
         next.start = span.end;
         line.pop_front_if(|next| next.count() == 0);
+        if line.is_empty() {
+            self.urgent.remove(&span.priority);
+        }
         self.ready -= span.count();
-        let lead = if from_fresh { span.count() as i64 } else { -(span.count() as i64) };
-        self.fresh_lead = if contested { self.fresh_lead + lead } else { 0 };
         (span.count() > 0).then_some(span)
     }
 
     /// Removes the ready messages.
     pub fn take_ready(&mut self) -> impl Iterator<Item = Span> + use<> {
-        self.ready = 0;
-        std::mem::take(&mut self.fresh).into_iter().chain(std::mem::take(&mut self.returned))
+        let spans: Vec<_> = self.ready_spans().collect();
+        (self.urgent, self.fresh, self.returned, self.ready) = Default::default();
+        spans.into_iter()
     }
 
     /// Forgets every message.
     pub fn clear(&mut self) {
-        (self.fresh, self.returned, self.delays, self.due) = Default::default();
+        (self.urgent, self.fresh, self.returned, self.delays, self.due, self.dead) =
+            Default::default();
         (self.ready, self.delayed) = (0, 0);
     }
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use weirmq_store::codec::{self, Reader};
 use weirmq_store::{Index, Run};
+use weirmq_wire::amqp::Reason;
 
+use crate::exchanges::{Binding, ExchangeSpec};
 use crate::ids::{ChannelId, MessageId, Offset, TopicId};
 use crate::rules::{ChannelRules, Retention};
 use crate::time::Due;
@@ -21,6 +23,9 @@ pub enum Lifetime {
     Ephemeral = 1,
     /// An ephemeral channel that is shown the topic's own backlog without taking it.
     Watcher = 2,
+    /// A topic that ends with the process, and that nobody waits for a sync of. It drops nothing,
+    /// so it is logged like any other, to let a backlog go to disk.
+    Transient = 3,
 }
 
 /// What a channel remembers of an unfinished message.
@@ -29,6 +34,9 @@ pub(crate) struct Mark {
     /// Deliveries so far.
     pub attempts: u32,
     pub due: Due,
+    pub priority: u8,
+    /// Why it is dead, while it waits to be taken to where dead letters go.
+    pub dead: Option<Reason>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,7 +85,7 @@ pub(crate) enum Record {
     },
     RuleChannel {
         channel: ChannelId,
-        rules: ChannelRules,
+        rules: Arc<ChannelRules>,
     },
     Publish {
         topic: TopicId,
@@ -95,6 +103,22 @@ pub(crate) enum Record {
         channel: ChannelId,
         offsets: Range<Offset>,
     },
+    /// How a client declared the queue, in its protocol's own terms.
+    Declare {
+        topic: TopicId,
+        declaration: Arc<[u8]>,
+    },
+    /// With no `spec`, it is deleted.
+    Exchange {
+        namespace: Arc<str>,
+        name: Arc<str>,
+        spec: Option<ExchangeSpec>,
+    },
+    Binding {
+        namespace: Arc<str>,
+        binding: Arc<Binding>,
+        present: bool,
+    },
     /// An empty value removes it.
     Bookmark {
         key: Arc<str>,
@@ -110,6 +134,7 @@ impl Record {
             | Self::PauseTopic { topic, .. }
             | Self::Trim { topic, .. }
             | Self::Retain { topic, .. }
+            | Self::Declare { topic, .. }
             | Self::Position { topic, .. }
             | Self::Publish { topic, .. } => *topic,
             Self::CreateChannel { channel, .. }
@@ -118,7 +143,8 @@ impl Record {
             | Self::RuleChannel { channel, .. }
             | Self::Mark { channel, .. }
             | Self::Finish { channel, .. } => channel.topic,
-            Self::Bookmark { .. } => TopicId::NONE,
+            Self::Binding { binding, .. } => binding.topic(),
+            Self::Exchange { .. } | Self::Bookmark { .. } => TopicId::NONE,
         }
     }
 
@@ -129,13 +155,34 @@ impl Record {
                 run.size() + run.label.as_ref().map_or(0, |l| l.len() as u64)
             }
             Self::Position { reader, .. } => reader.len() as u64,
+            Self::Declare { declaration, .. } => declaration.len() as u64,
+            Self::Binding { binding, .. } => {
+                (64 + binding.key.len() + binding.arguments.len()) as u64
+            }
             Self::Bookmark { key, value } => (key.len() + value.len()) as u64,
             _ => 0,
         }
     }
 
-    /// A tag, the topic, then the fields. Tags are part of the stored format.
-    fn encode(&self, out: &mut Vec<u8>) {
+    pub fn run(&self) -> Option<&Run> {
+        if let Self::Publish { run, .. } = self { Some(run) } else { None }
+    }
+
+    /// Whether it can change where an exchange sends a message.
+    pub fn changes_routes(&self) -> bool {
+        !matches!(
+            self,
+            Self::Publish { .. }
+                | Self::Mark { .. }
+                | Self::Finish { .. }
+                | Self::Position { .. }
+                | Self::Trim { .. }
+        )
+    }
+
+    /// A tag, the topic, then the fields. Tags are part of the stored format. `earlier` is the last
+    /// run of the same entry: messages that reach several topics are written once.
+    pub fn encode(&self, earlier: Option<&Run>, out: &mut Vec<u8>) {
         let mut start = |tag: u8, fields: &[u64]| {
             out.push(tag);
             codec::put(out, self.topic().0);
@@ -157,6 +204,10 @@ impl Record {
             Self::DeleteChannel { channel } => start(6, &[channel.number]),
             Self::PauseChannel { channel, paused } => {
                 start(7, &[channel.number, u64::from(*paused)])
+            }
+            Self::Publish { due, run, .. } if earlier.is_some_and(|e| e.shares_messages(run)) => {
+                start(15, &[due.0]);
+                run.encode_heading(out);
             }
             Self::Publish { due, run, .. } => {
                 start(8, &[due.0]);
@@ -188,10 +239,26 @@ impl Record {
                 start(14, &[channel.number]);
                 rules.encode(out);
             }
+            Self::Declare { declaration, .. } => {
+                start(16, &[]);
+                codec::put_bytes(out, declaration);
+            }
+            Self::Exchange { namespace, name, spec } => {
+                start(17, &[]);
+                codec::put_bytes(out, namespace.as_bytes());
+                codec::put_bytes(out, name.as_bytes());
+                codec::put(out, spec.is_some().into());
+                spec.iter().for_each(|spec| spec.encode(out));
+            }
+            Self::Binding { namespace, binding, present } => {
+                start(18, &[u64::from(*present)]);
+                codec::put_bytes(out, namespace.as_bytes());
+                binding.encode(out);
+            }
         }
     }
 
-    pub fn decode(r: &mut Reader<'_>) -> Option<Self> {
+    pub fn decode(r: &mut Reader<'_>, earlier: Option<&Run>) -> Option<Self> {
         let (tag, topic) = (r.get::<u8>()?, TopicId(r.get()?));
         let channel = |r: &mut Reader<'_>| Some(ChannelId { topic, number: r.get()? });
         Some(match tag {
@@ -222,33 +289,66 @@ impl Record {
             11 => Self::Bookmark { key: decode_name(r)?, value: r.bytes()?.to_vec().into() },
             12 => Self::Retain { topic, retention: Retention::decode(r)? },
             13 => Self::Position { topic, offset: r.get()?, reader: decode_name(r)? },
-            14 => Self::RuleChannel { channel: channel(r)?, rules: ChannelRules::decode(r)? },
+            14 => {
+                Self::RuleChannel { channel: channel(r)?, rules: ChannelRules::decode(r)?.into() }
+            }
+            15 => {
+                Self::Publish { topic, due: Due(r.get()?), run: earlier?.clone().with_heading(r)? }
+            }
+            16 => Self::Declare { topic, declaration: r.bytes()?.into() },
+            17 => Self::Exchange {
+                namespace: decode_name(r)?,
+                name: decode_name(r)?,
+                spec: if decode_flag(r)? { Some(ExchangeSpec::decode(r)?) } else { None },
+            },
+            18 => Self::Binding {
+                present: decode_flag(r)?,
+                namespace: decode_name(r)?,
+                binding: Binding::decode(topic, r)?.into(),
+            },
             _ => return None,
         })
     }
 }
 
 impl Mark {
-    pub const FRESH: Self = Self { attempts: 0, due: Due::AT_ONCE };
+    pub const FRESH: Self = Self { attempts: 0, due: Due::AT_ONCE, priority: 0, dead: None };
 
     pub fn encode(self, out: &mut Vec<u8>) {
         codec::put(out, self.attempts.into());
         codec::put(out, self.due.0);
+        codec::put(
+            out,
+            u64::from(self.priority) << 3 | self.dead.map_or(0, |reason| reason as u64),
+        );
     }
 
     pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        Some(Self { attempts: reader.get()?, due: Due(reader.get()?) })
+        let (attempts, due, rest): (_, _, u16) = (reader.get()?, Due(reader.get()?), reader.get()?);
+        Some(Self {
+            attempts,
+            due,
+            priority: (rest >> 3) as u8,
+            dead: Reason::numbered(rest as u8 & 7),
+        })
     }
 }
 
 impl Lifetime {
+    /// Whether it drops new messages when it is full. As a topic, it is then in memory only.
+    pub(crate) fn is_ephemeral(self) -> bool {
+        matches!(self, Self::Ephemeral | Self::Watcher)
+    }
+
     /// What a topic's name asks for, in any protocol.
     pub fn of_topic(name: &str) -> Self {
         if weirmq_wire::nsq::is_ephemeral(name) { Self::Ephemeral } else { Self::Durable }
     }
 
     pub(crate) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        [Self::Durable, Self::Ephemeral, Self::Watcher].get(reader.get::<usize>()?).copied()
+        [Self::Durable, Self::Ephemeral, Self::Watcher, Self::Transient]
+            .get(reader.get::<usize>()?)
+            .copied()
     }
 }
 
@@ -276,6 +376,10 @@ impl Entry {
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.reserve(self.size as usize);
-        self.records.iter().for_each(|record| record.encode(out));
+        let mut earlier = None;
+        for record in &self.records {
+            record.encode(earlier, out);
+            earlier = record.run().or(earlier);
+        }
     }
 }

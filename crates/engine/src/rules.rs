@@ -44,6 +44,10 @@ impl Label {
         decoded.unwrap_or_default()
     }
 
+    pub(crate) fn has_rules(&self) -> bool {
+        self.expires_at.is_some() || self.rules != Rules::default()
+    }
+
     pub fn has_expired(&self, now: Now) -> bool {
         self.expires_at.is_some_and(|at| at <= now.unix_nanos())
     }
@@ -82,15 +86,86 @@ pub struct ChannelRules {
     /// A message that was published with a delay joins the end of the line when it is due, and
     /// gets its sequence number then. Otherwise it takes turns with those that are waiting.
     pub due_to_tail: bool,
+    /// A message with a TTL of its own leaves the head of the line on time. Otherwise it stays
+    /// until a consumer reaches it.
+    pub prompt_expiry: bool,
+    /// Only the oldest consumer gets messages.
+    pub single_active: bool,
+    /// From a message's publication. 0 is for a consumer that is waiting for it.
+    pub ttl: Option<Duration>,
+    /// The queue is deleted once it has gone unused for this long.
+    pub unused_ttl: Option<Duration>,
+    /// Of ready messages, and of their bodies.
+    pub max_length: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub overflow: Overflow,
+    pub max_attempts: Option<u32>,
+    /// The exchange that dead messages go to, and the key if they are not to keep their own.
+    pub dead_letter: Option<(Arc<str>, Option<Arc<[u8]>>)>,
+    /// How many priorities there are above 0, and how many of a publisher's make one.
+    pub priorities: (u8, u8),
+}
+
+/// What a full channel does. The numbers are part of the stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Overflow {
+    /// Its oldest messages are dead.
+    #[default]
+    DropHead = 0,
+    Refuse = 1,
+    RefuseAndDeadLetter = 2,
 }
 
 impl ChannelRules {
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        codec::put(out, self.due_to_tail.into());
+    pub(crate) fn priority(&self, asked: u8) -> u8 {
+        (asked / self.priorities.1.max(1)).min(self.priorities.0)
     }
 
-    pub(crate) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        Some(Self { due_to_tail: decode_flag(reader)? })
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        for flag in [self.due_to_tail, self.prompt_expiry, self.single_active] {
+            codec::put(out, flag.into());
+        }
+        let (times, attempts) = ([self.ttl, self.unused_ttl], self.max_attempts.map(u64::from));
+        for limit in times.map(|time| time.map(millis)).into_iter().chain([
+            self.max_length,
+            self.max_bytes,
+            attempts,
+        ]) {
+            put_optional(out, limit);
+        }
+        for small in [self.overflow as u8, self.priorities.0, self.priorities.1] {
+            codec::put(out, small.into());
+        }
+        let (exchange, key) = self
+            .dead_letter
+            .as_ref()
+            .map(|(exchange, key)| (exchange.as_bytes(), key.as_deref()))
+            .unzip();
+        for name in [exchange, key.flatten()] {
+            codec::put(out, name.is_some().into());
+            name.inspect(|name| codec::put_bytes(out, name));
+        }
+    }
+
+    pub(crate) fn decode(r: &mut Reader<'_>) -> Option<Self> {
+        use Overflow::*;
+        Some(Self {
+            due_to_tail: decode_flag(r)?,
+            prompt_expiry: decode_flag(r)?,
+            single_active: decode_flag(r)?,
+            ttl: optional(r)?.map(Duration::from_millis),
+            unused_ttl: optional(r)?.map(Duration::from_millis),
+            max_length: optional(r)?,
+            max_bytes: optional(r)?,
+            max_attempts: optional(r)?,
+            overflow: *[DropHead, Refuse, RefuseAndDeadLetter].get(r.get::<usize>()?)?,
+            priorities: (r.get()?, r.get()?),
+            dead_letter: {
+                let exchange = if decode_flag(r)? { Some(decode_name(r)?) } else { None };
+                let key = if decode_flag(r)? { Some(r.bytes()?.into()) } else { None };
+                exchange.map(|exchange| (exchange, key))
+            },
+        })
     }
 }
 

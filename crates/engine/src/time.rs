@@ -11,7 +11,7 @@ pub struct Now {
 }
 
 /// A moment on the steady clock, in nanoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Deadline(u64);
 
 /// When a delayed message may be delivered, in Unix milliseconds.

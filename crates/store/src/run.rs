@@ -15,6 +15,7 @@ pub struct Run {
     /// What the engine says of them all.
     pub label: Option<Arc<[u8]>>,
     count: u32,
+    body_bytes: u32,
     /// Each message after its length, a big-endian `u32`. If that has `HAS_ATTRIBUTES` set, the
     /// message starts with its attributes, after their length.
     bytes: Bytes,
@@ -37,6 +38,15 @@ impl Run {
     /// The messages and their lengths together.
     pub fn size(&self) -> u64 {
         self.bytes.len() as u64
+    }
+
+    pub fn body_bytes(&self) -> u64 {
+        self.body_bytes.into()
+    }
+
+    /// Whether they are the very same messages in memory, as when one publish reaches two topics.
+    pub fn shares_messages(&self, other: &Self) -> bool {
+        std::ptr::eq(&self.bytes[..], &other.bytes[..])
     }
 
     #[inline]
@@ -64,28 +74,48 @@ impl Run {
             return None;
         }
         let mut rest = &self.bytes[..];
+        // Gives the place reached, and the bytes of bodies passed.
         let mut skip = |count| {
-            (0..count).for_each(|_| _ = next_message(&mut rest));
-            self.bytes.len() - rest.len()
+            let passed = (0..count).filter_map(|_| next_message(&mut rest));
+            let bodies: usize = passed.map(|message| message.body.len()).sum();
+            (self.bytes.len() - rest.len(), bodies as u32)
         };
-        let from = skip(start - first);
-        let to = if end == last { self.bytes.len() } else { skip(end - start) };
+        let (from, before) = skip(start - first);
+        let (to, body_bytes) = if end == last {
+            (self.bytes.len(), self.body_bytes - before)
+        } else {
+            skip(end - start)
+        };
         let (count, bytes) = ((end - start) as u32, self.bytes.slice(from..to));
-        Some((start, Run { timestamp: self.timestamp, label: self.label.clone(), count, bytes }))
+        Some((
+            start,
+            Run { timestamp: self.timestamp, label: self.label.clone(), count, body_bytes, bytes },
+        ))
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        codec::put(out, self.timestamp);
-        codec::put_bytes(out, self.label.as_deref().unwrap_or_default());
         codec::put(out, self.count());
+        codec::put(out, self.body_bytes());
         codec::put_bytes(out, &self.bytes);
+        self.encode_heading(out);
     }
 
-    /// `own` turns the encoded bodies into bytes that the run can keep.
+    /// All but its messages.
+    pub fn encode_heading(&self, out: &mut Vec<u8>) {
+        codec::put(out, self.timestamp);
+        codec::put_bytes(out, self.label.as_deref().unwrap_or_default());
+    }
+
+    /// `own` turns the encoded messages into bytes that the run can keep.
     pub fn decode(reader: &mut Reader<'_>, own: impl FnOnce(&[u8]) -> Bytes) -> Option<Self> {
+        let (count, body_bytes, bytes) = (reader.get()?, reader.get()?, own(reader.bytes()?));
+        Self { timestamp: 0, label: None, count, body_bytes, bytes }.with_heading(reader)
+    }
+
+    /// The inverse of [`Self::encode_heading`].
+    pub fn with_heading(self, reader: &mut Reader<'_>) -> Option<Self> {
         let (timestamp, label) = (reader.get()?, reader.bytes()?);
-        let label = (!label.is_empty()).then(|| label.into());
-        Some(Self { timestamp, label, count: reader.get()?, bytes: own(reader.bytes()?) })
+        Some(Self { timestamp, label: (!label.is_empty()).then(|| label.into()), ..self })
     }
 }
 
@@ -110,6 +140,7 @@ pub struct Runs {
     full: Vec<Run>,
     open: Vec<u8>,
     open_count: u32,
+    open_body_bytes: u32,
     count: u64,
     size: u64,
     body_bytes: u64,
@@ -151,6 +182,7 @@ impl Runs {
         }
         self.open.extend_from_slice(body);
         self.open_count += 1;
+        self.open_body_bytes += body.len() as u32;
         self.count += 1;
         self.size += size as u64;
         self.body_bytes += body.len() as u64;
@@ -181,6 +213,7 @@ impl Runs {
             timestamp: 0,
             label: None,
             count,
+            body_bytes: std::mem::take(&mut self.open_body_bytes),
             bytes: std::mem::take(&mut self.open).into_boxed_slice().into(),
         })
     }

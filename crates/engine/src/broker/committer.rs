@@ -49,6 +49,7 @@ pub(super) async fn run(broker: Broker, mut log: impl Log, stop: Signal) -> Resu
             }
         }
     }
+    engine.lock().stop();
     while commit(&broker, &mut log).await? {}
     log.idle().await
 }

@@ -177,17 +177,16 @@ impl Broker {
         self.0.engine.lock().check_disk(0).map_err(|low| low.to_string())
     }
 
-    async fn move_due(self) {
+    async fn carry_loads(self) {
         const BUDGET: u64 = 256 << 10;
         let signal = self.0.engine.lock().porter.signal.clone();
         loop {
-            let mut due = Deliveries::default();
-            let Some(channel) = self.with(|engine, _| engine.take_due(BUDGET, &mut due)) else {
+            let Some(mut load) = self.with(|engine, _| engine.take_load(BUDGET)) else {
                 signal.wait().await;
                 continue;
             };
-            self.load(&mut due).await;
-            self.with(|engine, now| engine.move_due(channel, due, Self::UNREADABLE_RETRY, now));
+            self.load(&mut load.messages).await;
+            self.with(|engine, now| engine.carry_load(load, Self::UNREADABLE_RETRY, now));
             tokio::task::yield_now().await;
         }
     }
@@ -218,7 +217,7 @@ impl Driver {
             committer.abort_handle(),
             keeper.abort_handle(),
             tokio::spawn(broker.clone().fire_timers()).abort_handle(),
-            tokio::spawn(broker.clone().move_due()).abort_handle(),
+            tokio::spawn(broker.clone().carry_loads()).abort_handle(),
             tokio::spawn(broker.trim_streams()).abort_handle(),
         ];
 

@@ -19,7 +19,7 @@ pub struct Snapshot {
     index: Index,
     sizes: Sizes,
     journal_bytes: u64,
-    counters: Vec<u8>,
+    shared: Vec<u8>,
     topics: Vec<TopicSnapshot>,
 }
 
@@ -46,12 +46,11 @@ impl Engine {
         let index = self.outbox.close();
         self.outbox.signal.raise();
         self.housekeeping.may_reclaim = false;
-        let mut counters = Vec::new();
-        self.state.encode_counters(&mut counters);
-        let durable = self.state.topic_ids().filter(|&id| self.state.is_durable(id));
+        let shared = self.state.encode_shared();
+        let durable = self.state.topic_ids().filter(|&id| self.state.is_logged(id));
         let topics = durable.map(|id| TopicSnapshot { id, state: self.state.topics[&id].clone() });
         let (sizes, journal_bytes) = (self.settings.sizes, self.housekeeping.journal_bytes);
-        Snapshot { index, sizes, journal_bytes, counters, topics: topics.collect() }
+        Snapshot { index, sizes, journal_bytes, shared, topics: topics.collect() }
     }
 }
 
@@ -124,7 +123,7 @@ impl Snapshot {
     ) -> Result<Written> {
         let (mut topics, mut image_bytes) = (Vec::new(), 0);
         let unused = checkpoints.write(self.index, |writer| {
-            let (mut image, mut used) = (self.counters.clone(), BTreeSet::new());
+            let (mut image, mut used) = (self.shared.clone(), BTreeSet::new());
             for (topic, needed) in self.topics.iter().zip(needed) {
                 let extents = topic.write(needed, sparse, writer, reader)?;
                 used.extend(extents.iter().map(|extent| extent.segment));
@@ -172,7 +171,7 @@ impl TopicSnapshot {
                 extents.push(extent.clone());
             }
         }
-        messages.tail().iter().try_for_each(|(first, run)| keep(writer, *first, run))?;
+        messages.tail().try_for_each(|(first, run)| keep(writer, first, run))?;
         extents.extend(writer.end_extent()?);
         Ok(extents)
     }

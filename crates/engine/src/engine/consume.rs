@@ -4,6 +4,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use weirmq_wire::amqp::Reason;
+
 use super::timers::Timer;
 use super::{Engine, Urgency};
 use crate::delivery::Deliveries;
@@ -26,12 +28,14 @@ pub struct LeaseTerms {
     pub max_timeout: Duration,
     /// Whether, on a busy node, deliveries may wait a few milliseconds to be written together.
     pub may_rest: bool,
+    /// It gets messages only while none of higher rank has room.
+    pub rank: i32,
 }
 
 impl LeaseTerms {
     /// A message is held until it is settled or its consumer leaves.
     pub const ENDLESS: Self =
-        Self { timeout: Duration::MAX, max_timeout: Duration::MAX, may_rest: false };
+        Self { timeout: Duration::MAX, max_timeout: Duration::MAX, may_rest: false, rank: 0 };
 }
 
 /// What a consumer does with a message that it holds.
@@ -42,6 +46,10 @@ pub enum Settlement {
     Requeue(Duration),
     /// Give it back as if it had not been delivered: to its old place, with its old count.
     Release,
+    /// Give it back to its old place, unless that was its last attempt.
+    Restore,
+    /// It is dead.
+    Reject,
     /// It could not be read. Try again after this long, and count no attempt.
     Unread(Duration),
     /// Keep it for another timeout.
@@ -57,6 +65,8 @@ pub(super) struct Consumer {
     pub leases: Leases,
     pub timer: Option<Deadline>,
     pub rests_until: Option<Deadline>,
+    /// It has set a window, and has not been cancelled.
+    listening: bool,
     /// It is in its queue's `waiting`.
     waiting: bool,
     /// It is counted in its queue's `called`.
@@ -79,7 +89,9 @@ impl Engine {
     ) -> Result<ConsumerId, Gone> {
         self.last_consumer += 1;
         let id = ConsumerId(self.last_consumer);
-        self.queues.get_mut(&channel).ok_or(Gone)?.consumers.insert(id);
+        let queue = self.queues.get_mut(&channel).ok_or(Gone)?;
+        queue.consumers.insert(id);
+        queue.ranked += u64::from(terms.rank != 0);
         let consumer = Consumer {
             channel,
             signal: signal.clone(),
@@ -88,6 +100,7 @@ impl Engine {
             leases: Leases::default(),
             timer: None,
             rests_until: None,
+            listening: false,
             waiting: false,
             called: false,
         };
@@ -103,6 +116,8 @@ impl Engine {
         queue.consumers.remove(&id);
         queue.polls.remove(&id);
         queue.called -= u64::from(consumer.called);
+        queue.listening -= u64::from(consumer.listening);
+        queue.ranked -= u64::from(consumer.terms.rank != 0);
         if consumer.waiting {
             queue.waiting.retain(|&waiting| waiting != id);
         }
@@ -112,7 +127,7 @@ impl Engine {
         if ephemeral && queue.consumers.is_empty() {
             self.delete_channel(channel);
         } else {
-            self.call_consumers(channel);
+            self.line_changed(channel);
         }
     }
 
@@ -126,6 +141,30 @@ impl Engine {
         self.queues.get(&channel).map_or(0, |queue| queue.consumers.len())
     }
 
+    /// How many consumers have asked to be sent messages, and how many messages are ready.
+    pub fn listening_and_ready(&self, channel: ChannelId) -> (u64, u64) {
+        self.queues.get(&channel).map_or((0, 0), |queue| (queue.listening, queue.ready()))
+    }
+
+    /// Below this id, a message may have been delivered before a crash that kept no count of it.
+    pub fn doubtful_below(&self, channel: ChannelId) -> MessageId {
+        let topic = self.state.topics.get(&channel.topic);
+        topic
+            .zip(self.queues.get(&channel))
+            .map_or(0, |(topic, queue)| topic.first_id + queue.recovered)
+    }
+
+    /// The consumer gets no more messages, but may still settle those that it holds.
+    pub fn cancel(&mut self, id: ConsumerId) -> Option<()> {
+        let consumer = self.consumers.get_mut(&id)?;
+        let (channel, queue) = (consumer.channel, self.queues.get_mut(&consumer.channel)?);
+        consumer.window = 0;
+        queue.listening -= u64::from(std::mem::take(&mut consumer.listening));
+        queue.called -= u64::from(std::mem::take(&mut consumer.called));
+        self.line_changed(channel);
+        Some(())
+    }
+
     pub(crate) fn signal_consumer(&self, id: ConsumerId) {
         self.consumers.get(&id).inspect(|consumer| consumer.signal.raise());
     }
@@ -136,8 +175,10 @@ impl Engine {
 
     /// Sets the most messages that a consumer may hold. Follow it with [`Self::take`].
     pub fn set_window(&mut self, id: ConsumerId, window: u64) {
-        if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.window = window;
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        consumer.window = window;
+        if !std::mem::replace(&mut consumer.listening, true) {
+            self.queues.entry(consumer.channel).or_default().listening += 1;
         }
     }
 
@@ -153,11 +194,13 @@ impl Engine {
         let consumer = self.consumers.get_mut(&id).ok_or(Gone)?;
         let channel = consumer.channel;
         let queue = self.queues.get_mut(&channel).ok_or(Gone)?;
-        queue.called -= u64::from(std::mem::take(&mut consumer.called));
+        out.awaited = std::mem::take(&mut consumer.called);
+        queue.called -= u64::from(out.awaited);
         let mut limit = consumer.room().min(queue.ready().div_ceil(queue.called + 1));
-        if limit > 0 && self.state.channel(channel).ok_or(Gone)?.paused {
+        if limit > 0 && !self.may_take(id, channel).ok_or(Gone)? {
             limit = 0;
         }
+        let consumer = self.consumers.get_mut(&id).ok_or(Gone)?;
         consumer.rests_until.take_if(|until| *until <= now.instant());
         let resting = consumer.rests_until.filter(|_| limit > 0);
         let allowed = budget;
@@ -177,9 +220,26 @@ impl Engine {
             queue.waiting.push_back(id);
         }
         if queue.called == 0 && queue.ready() > 0 {
-            self.call_consumers(channel);
+            self.line_changed(channel);
         }
         Ok(cut_short)
+    }
+
+    /// Whether nothing keeps the consumer from taking messages: a pause, or another's precedence.
+    fn may_take(&self, id: ConsumerId, channel: ChannelId) -> Option<bool> {
+        let (state, queue) = (self.state.channel(channel)?, self.queues.get(&channel)?);
+        let mut all = queue.consumers.iter().filter_map(|id| Some((*id, self.consumers.get(id)?)));
+        Some(if state.paused {
+            false
+        } else if state.rules.single_active {
+            all.find(|(_, other)| other.listening).is_some_and(|(first, _)| first == id)
+        } else {
+            let rank = self.consumers.get(&id)?.terms.rank;
+            let precedes = |other: &Consumer| {
+                other.terms.rank > rank && (other.waiting || other.called) && other.room() > 0
+            };
+            queue.ranked == 0 || !all.any(|(_, other)| precedes(other))
+        })
     }
 
     /// Leases a consumer the next messages of its channel, puts them in `out` and counts them.
@@ -197,6 +257,10 @@ impl Engine {
             && let Some(count) = self.lease_span(id, limit - taken, budget, out, now)
         {
             taken += count;
+        }
+        if let Some(channel) = self.consumers.get(&id).filter(|_| taken > 0).map(|c| c.channel) {
+            out.ruled =
+                self.rules(channel).is_some_and(|r| r.ttl.is_some() || r.max_attempts.is_some());
         }
         taken
     }
@@ -220,8 +284,7 @@ impl Engine {
         let deadline = delivered.after(consumer.terms.timeout);
         consumer.leases.insert(Lease { span, delivered, deadline });
         self.timers.arm(Timer::Consumer(id), &mut consumer.timer, Some(deadline));
-        let (channel, mark) =
-            (consumer.channel, Mark { attempts: span.attempts, due: Due::AT_ONCE });
+        let (channel, mark) = (consumer.channel, span.mark());
         self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
         Some(span.count())
     }
@@ -239,7 +302,7 @@ impl Engine {
         let channel = self.consumers.get(&id).ok_or(Gone)?.channel;
         let first_id = self.state.topics.get(&channel.topic).ok_or(Gone)?.first_id;
         let offset = |id: MessageId| id.saturating_sub(first_id);
-        let mut next = ids.start;
+        let (mut next, mut returned) = (ids.start, false);
         while next < ids.end
             && let Some(consumer) = self.consumers.get_mut(&id)
             && let Some(lease) = consumer.leases.take_first(offset(next)..offset(ids.end))
@@ -249,12 +312,15 @@ impl Engine {
                 not_held(next..first_id + span.start);
             }
             next = first_id + span.end;
+            returned |= !matches!(settlement, Settlement::Finish | Settlement::Touch);
             match settlement {
                 Settlement::Finish => {
                     self.decide(Record::Finish { channel, offsets: span.offsets() }, Urgency::Soon);
                 }
                 Settlement::Requeue(delay) => _ = self.requeue(channel, span, delay, now),
                 Settlement::Release => _ = self.release(channel, span),
+                Settlement::Restore => _ = self.restore(channel, span),
+                Settlement::Reject => _ = self.condemn(channel, span, Reason::Rejected),
                 Settlement::Unread(delay) => {
                     self.requeue(channel, Span { attempts: span.attempts - 1, ..span }, delay, now);
                 }
@@ -269,16 +335,33 @@ impl Engine {
         if next < ids.end {
             not_held(next..ids.end);
         }
+        if returned {
+            self.line_changed(channel);
+        }
         Ok(())
     }
 
     fn release(&mut self, channel: ChannelId, span: Span) -> Option<()> {
-        let mark = Mark { attempts: span.attempts - 1, due: Due::AT_ONCE };
-        self.queues.get_mut(&channel)?.restore(Span { attempts: mark.attempts, ..span });
-        self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
-        self.call_consumers(channel)
+        let span = Span { attempts: span.attempts - 1, ..span };
+        self.queues.get_mut(&channel)?.restore(span);
+        self.decide(
+            Record::Mark { channel, offsets: span.offsets(), mark: span.mark() },
+            Urgency::Soon,
+        );
+        Some(())
     }
 
+    fn restore(&mut self, channel: ChannelId, span: Span) -> Option<()> {
+        if self.rules(channel)?.max_attempts.is_some_and(|most| span.attempts >= most) {
+            return self.condemn(channel, span, Reason::TooManyDeliveries);
+        }
+        let queue = self.queues.get_mut(&channel)?;
+        queue.requeue_count += span.count();
+        queue.restore(span);
+        Some(())
+    }
+
+    /// Follow it with [`Self::line_changed`].
     pub(super) fn requeue(
         &mut self,
         channel: ChannelId,
@@ -290,25 +373,32 @@ impl Engine {
         queue.requeue_count += span.count();
         if delay.is_zero() {
             queue.push_returned(span);
-            return self.call_consumers(channel);
+            return Some(());
         }
         queue.delay(span, now.instant().after(delay));
         let next_due = queue.next_due();
         self.timers.arm(Timer::Delays(channel), &mut queue.timer, next_due);
-        let mark = Mark { attempts: span.attempts, due: Due::after(now, delay) };
+        let mark = Mark { attempts: span.attempts, due: Due::after(now, delay), ..Mark::FRESH };
         self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
         Some(())
     }
 
+    pub(super) fn line_changed(&mut self, channel: ChannelId) {
+        self.call_consumers(channel);
+        self.enforce(channel);
+    }
+
     /// Signals waiting consumers, at most one for each ready message.
     pub(super) fn call_consumers(&mut self, channel: ChannelId) -> Option<()> {
+        self.queues.get(&channel).filter(|queue| queue.ready() > 0)?;
+        self.state.channel(channel).filter(|state| !state.paused)?;
         self.call_polls(channel);
-        let queue = self.queues.get_mut(&channel)?;
-        if queue.waiting.is_empty() || self.state.channel(channel)?.paused {
-            return Some(());
-        }
-        while queue.called < queue.ready() {
-            let consumer = self.consumers.get_mut(&queue.waiting.pop_front()?)?;
+        loop {
+            let queue = self.queues.get(&channel).filter(|queue| queue.called < queue.ready())?;
+            let turn =
+                queue.waiting.iter().position(|&id| self.may_take(id, channel) == Some(true))?;
+            let queue = self.queues.get_mut(&channel)?;
+            let consumer = self.consumers.get_mut(&queue.waiting.remove(turn)?)?;
             consumer.waiting = false;
             if consumer.room() > 0 {
                 consumer.called = true;
@@ -316,6 +406,5 @@ impl Engine {
                 consumer.signal.raise();
             }
         }
-        Some(())
     }
 }

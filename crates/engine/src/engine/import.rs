@@ -75,7 +75,7 @@ impl Engine {
             }
             next = kept.end;
             if *attempts > 0 {
-                let mark = Mark { attempts: *attempts, due: Due::AT_ONCE };
+                let mark = Mark { attempts: *attempts, ..Mark::FRESH };
                 self.decide(Record::Mark { channel, offsets: kept, mark }, Urgency::Now);
             }
         }
@@ -98,8 +98,7 @@ impl Engine {
     pub fn set_bookmark(&mut self, key: &str, value: &[u8]) {
         if self.bookmark(key).unwrap_or_default() != value {
             let record = Record::Bookmark { key: key.into(), value: Bytes::copy_from_slice(value) };
-            self.state.apply(&record);
-            self.outbox.push(record, Urgency::Now);
+            self.decide(record, Urgency::Now);
         }
     }
 }

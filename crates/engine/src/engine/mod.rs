@@ -5,32 +5,38 @@
 
 mod consume;
 mod import;
+mod limits;
 mod moves;
 mod names;
 mod outbox;
 mod pacing;
 mod poll;
+mod porter;
 mod publish;
+mod routing;
 mod stats;
 mod streams;
 mod timers;
 mod topology;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use consume::Consumer;
 pub use consume::{Gone, LeaseTerms, Settlement};
 pub use import::Share;
-use moves::Porter;
 pub use names::Name;
 use names::NameWatch;
 use outbox::{Outbox, Urgency};
 use pacing::Pacing;
+pub use porter::Load;
+use porter::Porter;
 pub use publish::{LowDisk, Refusal};
+pub use routing::{Route, Terms};
 pub use stats::{ChannelStats, ConsumerStats, TopicStats};
 use timers::Timers;
 use weirmq_store::disk::Disk;
-use weirmq_store::{Index, Recovery, Result, Store};
+use weirmq_store::{Index, Recovery, Result, Run, Store};
 
 use crate::checkpoint::Housekeeping;
 use crate::ids::{ChannelId, ConsumerId, IdMap, Offset, TopicId};
@@ -54,6 +60,7 @@ pub struct Engine {
     /// Publishers that were told to wait.
     held_back: Vec<Signal>,
     name_watch: Option<NameWatch>,
+    routes_version: Arc<AtomicU64>,
 }
 
 /// The part of a topic that ends with the process.
@@ -66,6 +73,16 @@ struct LiveTopic {
     /// Readers that have reached the end.
     readers: Vec<Signal>,
 }
+
+impl LiveTopic {
+    fn count(&mut self, run: &Run) {
+        self.message_count += run.count();
+        self.message_bytes += run.body_bytes();
+    }
+}
+
+/// A bookmark that is there only while the process is not, after it has stopped in good order.
+const STOPPED: &str = "stopped";
 
 impl Engine {
     /// Recovers what is on `disk`. If anything there is damaged, nothing is changed.
@@ -98,24 +115,37 @@ impl Engine {
             pacing: Pacing::default(),
             held_back: Vec::new(),
             name_watch: None,
+            routes_version: Arc::default(),
         };
         engine.rebuild_queues(now);
         Ok((engine, store))
     }
 
     fn rebuild_queues(&mut self, now: Now) {
+        let crashed = self.bookmark(STOPPED).is_none();
+        self.set_bookmark(STOPPED, &[]);
         for id in self.state.topic_ids().collect::<Vec<_>>() {
             let committed = self.state.topics[&id].messages.end();
             self.topics.insert(id, LiveTopic { committed, ..LiveTopic::default() });
+            if self.state.topics[&id].lifetime == Lifetime::Transient {
+                self.delete_topic(id);
+            }
             for channel in self.channels_of(id) {
                 if self.state.channel(channel).is_some_and(|c| c.lifetime == Lifetime::Durable) {
-                    self.queues.insert(channel, Queue::default());
+                    self.queues.entry(channel).or_default().recovered =
+                        if crashed { committed } else { 0 };
                     self.admit(channel, publish::Arrival::Recovered, now);
+                    self.start_rules(channel, now);
                 } else {
                     self.decide(Record::DeleteChannel { channel }, Urgency::Soon);
                 }
             }
         }
+    }
+
+    /// Call it last of all, so that the next start knows that every delivery was counted.
+    pub fn stop(&mut self) {
+        self.set_bookmark(STOPPED, &[1]);
     }
 
     fn channels_of(&self, topic: TopicId) -> Vec<ChannelId> {
@@ -125,12 +155,19 @@ impl Engine {
 
     /// Applies a decision and, unless its topic is ephemeral, queues it for the log.
     fn decide(&mut self, record: Record, urgency: Urgency) {
-        let was_durable = self.state.is_durable(record.topic());
+        let lifetime =
+            |state: &State| state.topics.get(&record.topic()).map(|topic| topic.lifetime);
+        let before = lifetime(&self.state);
         let applied = self.state.apply(&record).is_some();
         debug_assert!(applied, "{record:?} does not fit the state that it was decided on");
-        if applied && (was_durable || self.state.is_durable(record.topic())) {
+        if record.changes_routes() {
+            self.routes_version.fetch_add(1, Ordering::Release);
+        }
+        let lifetime = before.or_else(|| lifetime(&self.state)).unwrap_or(Lifetime::Durable);
+        if applied && !lifetime.is_ephemeral() {
             self.housekeeping.note(&record);
-            self.outbox.push(record, urgency);
+            self.outbox
+                .push(record, if lifetime == Lifetime::Durable { urgency } else { Urgency::Soon });
         }
     }
 

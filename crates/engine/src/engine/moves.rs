@@ -3,10 +3,12 @@
 //! A move appends a copy and finishes the original in one turn, so a crash keeps exactly one of the
 //! two. The copy is made from a [`Delivery`], because the engine reads no bodies itself.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::timers::Timer;
+use bytes::BytesMut;
+use weirmq_store::{Message, Run, Runs};
+use weirmq_wire::amqp::{Death, Envelope, Reason};
+
 use super::{Engine, Gone, Urgency};
 use crate::delivery::Parcel;
 use crate::ids::{ChannelId, ConsumerId, TopicId};
@@ -14,50 +16,37 @@ use crate::queue::Span;
 use crate::record::{Lifetime, Mark, Record};
 use crate::rules::Label;
 use crate::time::Due;
-use crate::{Deliveries, Delivery, Now, Signal};
-
-/// The work of the task that moves messages which have come due.
-#[derive(Default)]
-pub(crate) struct Porter {
-    channels: BTreeSet<ChannelId>,
-    /// The channel served last, so that they take turns.
-    last: Option<ChannelId>,
-    pub signal: Signal,
-}
-
-impl Porter {
-    pub(super) fn call(&mut self, channel: ChannelId) {
-        self.channels.insert(channel);
-        self.signal.raise();
-    }
-
-    fn next(&mut self) -> Option<ChannelId> {
-        let later = self.last.and_then(|last| self.channels.range(last..).find(|&&c| c != last));
-        self.last = later.or(self.channels.first()).copied();
-        self.channels.take(&self.last?)
-    }
-}
+use crate::{Deliveries, Delivery, Now};
 
 impl Engine {
     /// Takes out of `deliveries` the messages that have expired or are past their attempts, and
     /// disposes of them. Returns how many had expired.
     pub fn screen(&mut self, id: ConsumerId, deliveries: &mut Deliveries, now: Now) -> u64 {
+        let rules = self.consumers.get(&id).and_then(|consumer| self.rules(consumer.channel));
+        let (rules, awaited) = (rules.cloned().unwrap_or_default(), deliveries.awaited);
         let (mut expired, count) = (0, deliveries.parcels.len());
+        deliveries.ruled = false;
         deliveries.parcels.retain(|parcel| {
             let Parcel::InHand(delivery) = parcel else { return true };
             let label = delivery.label();
-            if label.has_expired(now) {
-                _ = self.dispose(id, delivery, |engine, channel, part| {
-                    expired += part.run.count();
-                    engine.queues.entry(channel).or_default().expired_count += part.run.count();
-                    engine.finish(channel, part.span());
-                });
-            } else if label.rules.max_attempts.is_some_and(|most| delivery.attempts > most) {
-                _ = self
-                    .dispose(id, delivery, |engine, channel, part| engine.bury(channel, part, now));
+            let now_or_never = [rules.ttl, label.rules.ttl].contains(&Some(Duration::ZERO));
+            let has_expired = Self::expiry(&rules, &delivery.run, &label)
+                .is_some_and(|at| at <= now.unix_nanos());
+            let reason = if has_expired && !(now_or_never && awaited && delivery.attempts == 1) {
+                Reason::Expired
+            } else if [rules.max_attempts, label.rules.max_attempts]
+                .into_iter()
+                .flatten()
+                .any(|most| delivery.attempts > most)
+            {
+                Reason::TooManyDeliveries
             } else {
                 return true;
-            }
+            };
+            _ = self.dispose(id, delivery, |engine, channel, part| {
+                expired += if reason == Reason::Expired { part.run.count() } else { 0 };
+                engine.bury(channel, part, reason, now);
+            });
             false
         });
         if deliveries.parcels.len() < count {
@@ -71,11 +60,14 @@ impl Engine {
     pub fn retry(&mut self, id: ConsumerId, delivery: &Delivery, now: Now) -> Result<(), Gone> {
         self.dispose(id, delivery, |engine, channel, part| {
             let label = part.label();
-            if label.rules.max_attempts.is_some_and(|most| part.attempts >= most) {
-                engine.bury(channel, part, now);
+            let limits =
+                [label.rules.max_attempts, engine.rules(channel).and_then(|r| r.max_attempts)];
+            if limits.into_iter().flatten().any(|most| part.attempts >= most) {
+                engine.bury(channel, part, Reason::TooManyDeliveries, now);
             } else if engine.state.topics[&channel.topic].is_holding() {
                 // A copy would wait with the topic's own backlog, and then reach every channel.
                 engine.requeue(channel, part.span(), Duration::ZERO, now);
+                engine.line_changed(channel);
             } else {
                 engine.queues.entry(channel).or_default().requeue_count += part.run.count();
                 engine.carry(channel, channel.topic, part.attempts, part, label, now);
@@ -117,14 +109,23 @@ impl Engine {
         Ok(())
     }
 
-    fn finish(&mut self, channel: ChannelId, span: Span) {
+    pub(super) fn finish(&mut self, channel: ChannelId, span: Span) {
         self.decide(Record::Finish { channel, offsets: span.offsets() }, Urgency::Soon);
     }
 
-    /// Sends messages to their dead-letter queue, where only their expiry still applies.
-    fn bury(&mut self, channel: ChannelId, dead: Delivery, now: Now) {
+    /// Sends dead messages on. Those that failed go to their own dead-letter queue if they name
+    /// one, where only their expiry still applies. All others go by their channel's rules.
+    pub(super) fn bury(&mut self, channel: ChannelId, dead: Delivery, reason: Reason, now: Now) {
+        if reason == Reason::Expired {
+            self.queues.entry(channel).or_default().expired_count += dead.run.count();
+        }
         let Label { rules, expires_at, .. } = dead.label();
-        let Some(name) = rules.dead_letter else { return self.finish(channel, dead.span()) };
+        let failed = matches!(reason, Reason::Rejected | Reason::TooManyDeliveries);
+        let Some(name) = rules.dead_letter.filter(|_| failed) else {
+            self.finish(channel, dead.span());
+            self.dead_letter(channel, &dead.run, reason, now);
+            return;
+        };
         let from = &self.state.topics[&channel.topic];
         let (namespace, dead_from) = (from.namespace.clone(), Some(from.name.clone()));
         let to = self.create_topic_in(&namespace, &name, Lifetime::of_topic(&name), now);
@@ -132,8 +133,55 @@ impl Engine {
         self.carry(channel, to, 0, dead, Label { expires_at, dead_from, ..Label::default() }, now);
     }
 
+    /// Sends copies through the channel's dead-letter exchange, if it has one.
+    pub(super) fn dead_letter(
+        &mut self,
+        channel: ChannelId,
+        run: &Run,
+        reason: Reason,
+        now: Now,
+    ) -> Option<()> {
+        let (exchange, key) = self.rules(channel)?.dead_letter.clone()?;
+        let from = self.state.topics.get(&channel.topic)?;
+        let (namespace, queue) = (from.namespace.clone(), from.name.clone());
+        let death = Death {
+            queue: &queue,
+            reason,
+            unix_seconds: now.wall.as_secs(),
+            exchange: &exchange,
+            routing_key: key.as_deref(),
+        };
+        let label = Label { dead_from: Some(queue.clone()), ..Label::default() };
+
+        // Neighbours that go the same way stay together.
+        let (mut batches, mut attributes) =
+            (Vec::<(Vec<TopicId>, u8, Runs)>::new(), BytesMut::new());
+        for message in run.messages() {
+            attributes.clear();
+            Envelope::of(message.attributes, &queue).put_dead(&death, &mut attributes);
+            let dead = Envelope::of(&attributes, &queue);
+            let (headers, priority) = (dead.properties().headers(), dead.properties().priority());
+            let keys: Vec<_> = [dead.routing_key()]
+                .into_iter()
+                .chain(Envelope::extra_keys(headers, "CC"))
+                .collect();
+            let mut queues = self.route(&namespace, &exchange, &keys, headers).queues.to_vec();
+            queues.retain(|to| !dead.would_cycle(&self.state.topics[to].name));
+            if batches.last().is_none_or(|last| (&last.0, last.1) != (&queues, priority)) {
+                batches.push((queues, priority, Runs::default()));
+            }
+            batches.last_mut()?.2.push_message(Message { attributes: &attributes, ..message }, 0);
+        }
+        for (queues, priority, mut runs) in batches {
+            for run in runs.take() {
+                queues.iter().for_each(|&to| _ = self.put(to, run.clone(), &label, priority, now));
+            }
+        }
+        Some(())
+    }
+
     /// Moves messages to the end of a topic. If that is their own, no other channel sees the copy.
-    fn carry(
+    pub(super) fn carry(
         &mut self,
         from: ChannelId,
         to: TopicId,
@@ -143,88 +191,19 @@ impl Engine {
         now: Now,
     ) {
         self.finish(from, moved.span());
-        let (count, size) = (moved.run.count(), moved.run.size());
-        let offsets = self.push(to, [moved.run], Due::AT_ONCE, label, now);
         if to != from.topic || self.state.topics[&to].is_holding() {
-            let live = self.topics.entry(to).or_default();
-            live.message_count += count;
-            live.message_bytes += size;
-        } else {
-            for channel in self.channels_of(to) {
-                let (offsets, mark) = (offsets.clone(), Mark { attempts, due: Due::AT_ONCE });
-                if channel != from {
-                    self.decide(Record::Finish { channel, offsets }, Urgency::Soon);
-                } else if attempts > 0 {
-                    self.decide(Record::Mark { channel, offsets, mark }, Urgency::Soon);
-                }
+            self.put(to, moved.run, &label, 0, now);
+            return;
+        }
+        let offsets = self.push(to, [moved.run], Due::AT_ONCE, label, now);
+        for channel in self.channels_of(to) {
+            let (offsets, mark) = (offsets.clone(), Mark { attempts, ..Mark::FRESH });
+            if channel != from {
+                self.decide(Record::Finish { channel, offsets }, Urgency::Soon);
+            } else if attempts > 0 {
+                self.decide(Record::Mark { channel, offsets, mark }, Urgency::Soon);
             }
         }
-        if !offsets.is_empty() {
-            self.announce(to, now);
-        }
-    }
-
-    /// Gives some of one channel's messages that have come due, to be loaded and handed to
-    /// [`Self::move_due`]. After `None`, the porter's signal is raised when there are more.
-    pub fn take_due(&mut self, mut budget: u64, out: &mut Deliveries) -> Option<ChannelId> {
-        if self.porter.channels.is_empty() || self.hold_back(&self.porter.signal.clone()) {
-            return None;
-        }
-        loop {
-            let channel = self.porter.next()?;
-            let topic = self.state.topics.get(&channel.topic).filter(|topic| !topic.paused);
-            let Some((topic, queue)) = topic.zip(self.queues.get_mut(&channel)) else { continue };
-            while budget > 0
-                && let Some(span) = queue.due.front_mut()
-            {
-                span.start =
-                    out.pack(topic, *span, &mut budget, &self.housekeeping.segments_in_use);
-                queue.due.pop_front_if(|span| span.count() == 0);
-            }
-            match queue.due.is_empty() {
-                true => queue.due.shrink_to(64),
-                false => self.porter.call(channel),
-            }
-            if !out.is_empty() {
-                return Some(channel);
-            }
-        }
-    }
-
-    /// Moves them to the tail. Those that could not be read are tried again after `retry`.
-    pub fn move_due(
-        &mut self,
-        channel: ChannelId,
-        due: Deliveries,
-        retry: Duration,
-        now: Now,
-    ) -> Option<()> {
-        for parcel in due.parcels {
-            let span = match &parcel {
-                Parcel::InHand(delivery) => delivery.span(),
-                Parcel::Stored { span, .. } => *span,
-            };
-            let topic = self.state.topics.get(&channel.topic)?;
-            // The channel may have been emptied meanwhile.
-            if !topic.channels.get(&channel.number)?.progress.needs(&span.offsets()) {
-                continue;
-            }
-            let queue = self.queues.get_mut(&channel)?;
-            match parcel {
-                _ if topic.paused => queue.due.push_back(span),
-                Parcel::InHand(delivery) => {
-                    queue.end_delay(span);
-                    let label = delivery.label();
-                    self.carry(channel, channel.topic, 0, delivery, label, now);
-                }
-                Parcel::Stored { .. } => {
-                    queue.end_delay(span);
-                    queue.delay(span, now.instant().after(retry));
-                    let next_due = queue.next_due();
-                    self.timers.arm(Timer::Delays(channel), &mut queue.timer, next_due);
-                }
-            }
-        }
-        Some(())
+        self.announce(to, now);
     }
 }

@@ -20,6 +20,8 @@ pub(crate) enum Urgency {
 
 pub(crate) struct Outbox {
     open: Entry,
+    /// The place in it of its last publish.
+    last_run: Option<usize>,
     /// Closed early, to give a checkpoint its index.
     closed: VecDeque<Entry>,
     last_urgent: Index,
@@ -36,9 +38,12 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
+    const LARGE: u64 = 512 << 10;
+
     pub fn after(last: Index) -> Self {
         Self {
             open: Entry { index: last.next(), records: Vec::new(), size: 0 },
+            last_run: None,
             closed: VecDeque::new(),
             last_urgent: last,
             committed: last,
@@ -71,14 +76,21 @@ impl Outbox {
     }
 
     pub(super) fn push(&mut self, record: Record, urgency: Urgency) {
+        let earlier = self.last_run.and_then(|at| self.open.records.get(at)?.run());
+        let repeats =
+            record.run().zip(earlier).filter(|(run, earlier)| run.shares_messages(earlier));
+        let size = record.size() - repeats.map_or(0, |(run, _)| run.size());
+        self.last_run = record.run().map(|_| self.open.records.len()).or(self.last_run);
+        // Publishers to transient topics wait for no sync, but would wait for room.
+        let urgency = if self.open.size + size > Self::LARGE { Urgency::Now } else { urgency };
         if self.open.records.is_empty() || (urgency == Urgency::Now && !self.is_urgent()) {
             self.signal.raise();
         }
         if urgency == Urgency::Now {
             self.last_urgent = self.open.index;
         }
-        self.open.size += record.size();
-        self.uncommitted += record.size();
+        self.open.size += size;
+        self.uncommitted += size;
         self.open.records.push(record);
     }
 
@@ -111,6 +123,7 @@ impl Outbox {
         if !self.open.records.is_empty() {
             let records = Vec::with_capacity(self.open.records.len().min(1024));
             let next = Entry { index: self.open.index.next(), records, size: 0 };
+            self.last_run = None;
             self.sizes.push_back(self.open.size);
             self.closed.push_back(std::mem::replace(&mut self.open, next));
         }

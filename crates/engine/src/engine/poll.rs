@@ -26,7 +26,7 @@ impl Engine {
         self.queues.get_mut(&channel).ok_or(Gone)?.polls.remove(&id);
         if self.on_offer(channel).is_some() {
             self.lease(id, want.count, &mut { want.bytes }, out, now);
-            self.call_consumers(channel);
+            self.line_changed(channel);
         }
         Ok(())
     }
@@ -72,7 +72,7 @@ impl Engine {
                     delays.map(|(offsets, _)| offsets.clone()).chain(std::iter::once(end..end));
                 Box::new(gaps.map(move |gap| {
                     let start = std::mem::replace(&mut start, gap.end);
-                    Span { start, end: gap.start.min(end).max(start), attempts: 0 }
+                    Span::new(start..gap.start.min(end).max(start), 0)
                 }))
             }
         };
@@ -81,7 +81,7 @@ impl Engine {
             skip -= start - span.start;
             let end = span.end.min(start.saturating_add(want.count));
             if start < end {
-                let span = Span { start, end, attempts: span.attempts.saturating_add(1) };
+                let span = Span::new(start..end, span.attempts.saturating_add(1));
                 let segments = &self.housekeeping.segments_in_use;
                 want.count -= out.pack(topic, span, &mut want.bytes, segments) - start;
             }

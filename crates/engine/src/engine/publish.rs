@@ -80,7 +80,7 @@ impl Engine {
         signal: &Signal,
         now: Now,
     ) -> Result<Index, Refusal> {
-        if self.state.is_durable(topic) {
+        if self.state.is_logged(topic) {
             self.check_room(runs.size(), signal)?;
         }
         Ok(self.append(topic, runs, delay, Label::default(), now))
@@ -101,7 +101,8 @@ impl Engine {
         if !self.push(topic, runs.take(), Due::after(now, delay), label, now).is_empty() {
             self.announce(topic, now);
         }
-        if self.state.is_durable(topic) { self.confirm_point() } else { Index::default() }
+        let durable = self.state.topics[&topic].lifetime == Lifetime::Durable;
+        if durable { self.confirm_point() } else { Index::default() }
     }
 
     /// Puts runs at the end of a topic, and returns their offsets. Follow it with `announce`.
@@ -114,7 +115,7 @@ impl Engine {
         now: Now,
     ) -> Range<Offset> {
         let state = &self.state.topics[&topic];
-        let mut room = if state.lifetime != Lifetime::Durable && state.is_holding() {
+        let mut room = if state.lifetime.is_ephemeral() && state.is_holding() {
             self.settings.ephemeral_depth.saturating_sub(state.held().end - state.held().start)
         } else {
             u64::MAX
@@ -136,7 +137,7 @@ impl Engine {
         offsets
     }
 
-    /// Lets a topic's new messages flow: once they are committed, or at once if it is ephemeral.
+    /// Lets a topic's new messages flow: once they are committed, or at once if it is not durable.
     pub(super) fn announce(&mut self, topic: TopicId, now: Now) {
         let state = &self.state.topics[&topic];
         match state.lifetime {
@@ -212,8 +213,8 @@ impl Engine {
         let reached = (end - offsets.start).min(queue.consumers.len() as u64);
 
         let (mut ready_room, mut delayed_room) = (u64::MAX, u64::MAX);
-        let durable = topic.lifetime == Lifetime::Durable && channel.lifetime == Lifetime::Durable;
-        if arrival == Arrival::Published && !durable {
+        let ephemeral = topic.lifetime.is_ephemeral() || channel.lifetime.is_ephemeral();
+        if arrival == Arrival::Published && ephemeral {
             let mut depth = self.settings.ephemeral_depth;
             delayed_room = depth.saturating_sub(queue.delayed());
             if queue.ready() + (end - offsets.start) > depth && !channel.paused {
@@ -234,12 +235,18 @@ impl Engine {
             let room = if deadline.is_some() { &mut delayed_room } else { &mut ready_room };
             let kept = count.min(*room);
             *room -= kept;
-            let span =
-                Span { start: offsets.start, end: offsets.start + kept, attempts: mark.attempts };
-            match deadline {
+            let span = Span {
+                priority: mark.priority,
+                ..Span::new(offsets.start..offsets.start + kept, mark.attempts)
+            };
+            match (mark.dead, deadline) {
                 _ if kept == 0 => {}
-                Some(deadline) => queue.delay(span, deadline),
-                None => queue.push_fresh(span),
+                (Some(reason), _) => {
+                    queue.push_dead(span, reason);
+                    self.porter.call(id);
+                }
+                (None, Some(deadline)) => queue.delay(span, deadline),
+                (None, None) => queue.push_fresh(span),
             }
             if kept < count {
                 dropped.push(span.end..offsets.end);
@@ -250,7 +257,7 @@ impl Engine {
         for offsets in dropped {
             self.decide(Record::Finish { channel: id, offsets }, Urgency::Soon);
         }
-        self.call_consumers(id);
+        self.line_changed(id);
         Some(reached)
     }
 }

@@ -32,6 +32,10 @@ impl Engine {
         }
     }
 
+    pub fn is_stream(&self, topic: TopicId) -> bool {
+        self.state.topics.get(&topic).is_some_and(|state| state.retention.is_some())
+    }
+
     /// The offsets that can be read.
     pub fn kept(&self, topic: TopicId) -> Result<Range<Offset>, Gone> {
         let end = self.topics.get(&topic).ok_or(Gone)?.committed;
@@ -49,7 +53,7 @@ impl Engine {
     ) -> Result<Offset, Gone> {
         let (kept, state) = (self.kept(topic)?, &self.state.topics[&topic]);
         let start = from.max(state.held_from);
-        let span = Span { start, end: kept.end.min(start.saturating_add(want.count)), attempts: 1 };
+        let span = Span::new(start..kept.end.min(start.saturating_add(want.count)), 1);
         if span.start >= span.end {
             return Ok(start);
         }

@@ -14,6 +14,9 @@ pub(super) enum Timer {
     /// The end of a lease or of a rest.
     Consumer(ConsumerId),
     Delays(ChannelId),
+    /// The expiry of a line's first message.
+    Head(ChannelId),
+    Unused(ChannelId),
 }
 
 #[derive(Default)]
@@ -61,6 +64,8 @@ impl Engine {
             match timer {
                 Timer::Consumer(consumer) => self.expire_leases(consumer, now),
                 Timer::Delays(channel) => self.end_delays(channel, now),
+                Timer::Head(channel) => self.look_at_head(channel, now),
+                Timer::Unused(channel) => self.delete_if_unused(channel, now),
             };
         }
     }
@@ -78,7 +83,7 @@ impl Engine {
         if consumer.leases.count() < held || consumer.rests_until.is_some() {
             // It may take more now, but those who were waiting are called first.
             let signal = consumer.signal.clone();
-            self.call_consumers(channel);
+            self.line_changed(channel);
             signal.raise();
         }
         Some(())
@@ -93,6 +98,7 @@ impl Engine {
         let next_due = queue.next_due();
         queue.timer = None;
         self.timers.arm(Timer::Delays(channel), &mut queue.timer, next_due);
-        self.call_consumers(channel)
+        self.line_changed(channel);
+        Some(())
     }
 }

@@ -7,6 +7,7 @@ use super::publish::Arrival;
 use super::timers::Timer;
 use super::{Engine, LiveTopic, Urgency};
 use crate::Now;
+use crate::exchanges::Destination;
 use crate::ids::{self, ChannelId, QUEUE_CHANNEL, ROOT, TopicId};
 use crate::leases::Leases;
 use crate::queue::Queue;
@@ -42,7 +43,15 @@ impl Engine {
 
     fn change_names(&mut self, record: Record, urgency: Urgency) {
         self.note_names(&record);
+        let namespace = self
+            .state
+            .topics
+            .get(&record.topic())
+            .map(|topic| topic.namespace.clone())
+            .unwrap_or_default();
+        let sources = self.sources(&namespace, &Destination::Queue(record.topic()));
         self.decide(record, urgency);
+        sources.iter().for_each(|source| self.delete_if_spent(&namespace, source));
     }
 
     /// In the root namespace.
@@ -93,11 +102,26 @@ impl Engine {
     /// Returns the topic's queue, which is its channel `default`, creating it if there is none.
     pub fn create_queue(&mut self, topic: TopicId, now: Now) -> Option<ChannelId> {
         let channel = self.create_channel(topic, QUEUE_CHANNEL, Lifetime::Durable, now)?;
-        if !self.state.channel(channel)?.rules.due_to_tail {
-            let rules = ChannelRules { due_to_tail: true };
-            self.decide(Record::RuleChannel { channel, rules }, Urgency::Soon);
+        if let Some(rules) = self.rules(channel).filter(|rules| !rules.due_to_tail) {
+            self.set_rules(
+                channel,
+                ChannelRules { due_to_tail: true, ..ChannelRules::clone(rules) },
+                now,
+            );
         }
         Some(channel)
+    }
+
+    /// How a client declared the topic as a queue or stream. Empty if none has.
+    pub fn declaration(&self, topic: TopicId) -> &[u8] {
+        self.state.topics.get(&topic).map_or(&[], |topic| &topic.declaration)
+    }
+
+    /// It is kept until the queue is deleted, and means nothing to the engine.
+    pub fn declare(&mut self, topic: TopicId, declaration: &[u8]) {
+        if self.topics.contains_key(&topic) {
+            self.decide(Record::Declare { topic, declaration: declaration.into() }, Urgency::Now);
+        }
     }
 
     /// Deletes the topic's queue, and the topic too unless it has other channels.
@@ -180,7 +204,7 @@ impl Engine {
         self.close_queue(channel);
         self.change_names(Record::DeleteChannel { channel }, urgency(lifetime));
         let topic = &self.state.topics[&channel.topic];
-        if topic.lifetime != Lifetime::Durable
+        if topic.lifetime.is_ephemeral()
             && topic.channels.is_empty()
             && (lifetime != Lifetime::Watcher || topic.held().is_empty())
         {
@@ -192,6 +216,8 @@ impl Engine {
     fn close_queue(&mut self, channel: ChannelId) {
         let Some(queue) = self.queues.remove(&channel) else { return };
         self.timers.cancel(Timer::Delays(channel), queue.timer);
+        self.timers.cancel(Timer::Head(channel), queue.head_timer);
+        self.timers.cancel(Timer::Unused(channel), queue.unused_timer);
         for id in queue.consumers {
             self.remove_consumer(id).inspect(|consumer| consumer.signal.raise());
         }

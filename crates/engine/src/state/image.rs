@@ -1,5 +1,5 @@
-//! The state as a checkpoint stores it: two counters, the bookmarks, then each durable topic
-//! followed by its extents.
+//! The state as a checkpoint stores it: two counters, then the bookmarks, exchanges and bindings as
+//! the records that would make them, then each logged topic.
 
 use weirmq_store::Extent;
 use weirmq_store::codec::{self, Reader};
@@ -7,19 +7,43 @@ use weirmq_store::codec::{self, Reader};
 use super::messages::Messages;
 use super::{Channel, Progress, State, Topic};
 use crate::ids::TopicId;
-use crate::record::{Lifetime, decode_flag, decode_name};
+use crate::record::{Lifetime, Record, decode_flag, decode_name};
 use crate::rules::{ChannelRules, Retention};
 use crate::time::Due;
 
 impl State {
-    pub fn encode_counters(&self, out: &mut Vec<u8>) {
-        codec::put(out, self.last_number);
-        codec::put(out, self.retired_serial);
+    /// All but the topics.
+    pub fn encode_shared(&mut self) -> Vec<u8> {
+        let mut out = Vec::new();
+        codec::put(&mut out, self.last_number);
+        codec::put(&mut out, self.retired_serial);
         for (key, value) in &self.bookmarks {
-            codec::put(out, TopicId::NONE.0);
-            codec::put_bytes(out, key.as_bytes());
-            codec::put_bytes(out, value);
+            put_record(
+                &Record::Bookmark { key: key.clone(), value: value.to_vec().into() },
+                &mut out,
+            );
         }
+        let exchanges = self.exchanges_image.take().unwrap_or_else(|| self.encode_exchanges());
+        out.extend_from_slice(self.exchanges_image.insert(exchanges));
+        out
+    }
+
+    fn encode_exchanges(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for (namespace, all) in &self.exchanges {
+            for (name, spec) in all.specs() {
+                let (namespace, name) = (namespace.clone(), name.clone());
+                put_record(
+                    &Record::Exchange { namespace, name, spec: Some(spec.clone()) },
+                    &mut out,
+                );
+            }
+            for binding in all.bindings().filter(|binding| self.is_logged(binding.topic())) {
+                let (namespace, binding) = (namespace.clone(), binding.clone());
+                put_record(&Record::Binding { namespace, binding, present: true }, &mut out);
+            }
+        }
+        out
     }
 
     pub fn restore(image: &[u8]) -> Option<Self> {
@@ -29,14 +53,17 @@ impl State {
         }
         while !reader.is_empty() {
             match TopicId(reader.get()?) {
-                TopicId::NONE => {
-                    state.bookmarks.insert(decode_name(&mut reader)?, reader.bytes()?.into());
-                }
+                TopicId::NONE => state.apply(&Record::decode(&mut reader, None)?)?,
                 id => state.add(id, Topic::decode(&mut reader)?)?,
             }
         }
         Some(state)
     }
+}
+
+fn put_record(record: &Record, out: &mut Vec<u8>) {
+    codec::put(out, TopicId::NONE.0);
+    record.encode(None, out);
 }
 
 impl Topic {
@@ -45,6 +72,7 @@ impl Topic {
         codec::put(out, id.0);
         codec::put_bytes(out, self.namespace.as_bytes());
         codec::put_bytes(out, self.name.as_bytes());
+        codec::put(out, self.lifetime as u64);
         codec::put(out, self.first_id);
         codec::put(out, self.paused.into());
         codec::put_range(out, &self.held());
@@ -61,6 +89,8 @@ impl Topic {
             codec::put(out, offset);
         }
         codec::put(out, self.unnumbered);
+        codec::put(out, self.has_rules.into());
+        codec::put_bytes(out, &self.declaration);
         codec::put(out, self.channels.len() as u64);
         for (&number, channel) in &self.channels {
             codec::put(out, number);
@@ -78,7 +108,7 @@ impl Topic {
 
     fn decode(reader: &mut Reader<'_>) -> Option<Self> {
         let (namespace, name) = (decode_name(reader)?, decode_name(reader)?);
-        let mut topic = Self::new(namespace, name, Lifetime::Durable, reader.get()?);
+        let mut topic = Self::new(namespace, name, Lifetime::decode(reader)?, reader.get()?);
         topic.paused = decode_flag(reader)?;
         let held = reader.range()?;
         topic.held_from = held.start;
@@ -89,13 +119,14 @@ impl Topic {
         topic.positions =
             reader.list(|reader| Some((decode_name(reader)?, reader.get::<u64>()?)))?;
         topic.unnumbered = reader.get()?;
+        (topic.has_rules, topic.declaration) = (decode_flag(reader)?, reader.bytes()?.into());
         reader.list::<(), ()>(|reader| {
             let number = reader.get()?;
             let channel = Channel {
                 name: decode_name(reader)?,
                 lifetime: Lifetime::decode(reader)?,
                 paused: decode_flag(reader)?,
-                rules: ChannelRules::decode(reader)?,
+                rules: ChannelRules::decode(reader)?.into(),
                 progress: Progress::decode(reader)?,
             };
             topic.add_channel(number, channel)

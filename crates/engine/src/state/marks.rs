@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use weirmq_wire::amqp::Reason;
+
 use crate::ids::Offset;
 use crate::record::Mark;
 use crate::time::Due;
@@ -15,9 +17,13 @@ const CHUNK: usize = 128;
 struct Piece {
     start: Offset,
     count: u32,
-    attempts: u32,
+    /// From the top: 8 bits of priority, 3 of why it is dead, and attempts.
+    packed: u32,
     due: Due,
 }
+
+const ATTEMPT_BITS: u32 = 21;
+const MOST_ATTEMPTS: u32 = (1 << ATTEMPT_BITS) - 1;
 
 impl Piece {
     fn end(self) -> Offset {
@@ -25,7 +31,9 @@ impl Piece {
     }
 
     fn mark(self) -> Mark {
-        Mark { attempts: self.attempts, due: self.due }
+        let (priority, dead) =
+            ((self.packed >> 24) as u8, Reason::numbered((self.packed >> ATTEMPT_BITS) as u8 & 7));
+        Mark { attempts: self.packed & MOST_ATTEMPTS, due: self.due, priority, dead }
     }
 
     fn within(self, offsets: Range<Offset>) -> Option<Self> {
@@ -35,7 +43,8 @@ impl Piece {
 
     fn joined(self, next: Self) -> Option<Self> {
         let count = self.count.checked_add(next.count)?;
-        (self.end() == next.start && self.mark() == next.mark()).then_some(Self { count, ..self })
+        (self.end() == next.start && (self.packed, self.due) == (next.packed, next.due))
+            .then_some(Self { count, ..self })
     }
 }
 
@@ -74,11 +83,15 @@ impl Marks {
         }
     }
 
-    pub fn insert(&mut self, mut offsets: Range<Offset>, Mark { attempts, due }: Mark) {
+    pub fn insert(&mut self, mut offsets: Range<Offset>, mark: Mark) {
+        let (dead, due) = (mark.dead.map_or(0, |reason| reason as u32), mark.due);
+        let packed = u32::from(mark.priority) << 24
+            | dead << ATTEMPT_BITS
+            | mark.attempts.min(MOST_ATTEMPTS);
         self.remove(&offsets);
         while !offsets.is_empty() {
             let count = (offsets.end - offsets.start).try_into().unwrap_or(u32::MAX);
-            self.add(Piece { start: offsets.start, count, attempts, due });
+            self.add(Piece { start: offsets.start, count, packed, due });
             offsets.start += u64::from(count);
         }
     }
@@ -139,7 +152,12 @@ mod tests {
                 let longest = if rng.u8(..200) == 0 { 600 } else { 3 };
                 let offsets = start..END.min(start + rng.u64(1..=longest));
                 next = offsets.end;
-                let mark = (rng.u8(..4) > 0).then(|| Mark { attempts: rng.u32(..3), due: Due(7) });
+                let mark = (rng.u8(..4) > 0).then(|| Mark {
+                    attempts: rng.u32(..3),
+                    due: Due(7),
+                    priority: 255,
+                    dead: Reason::numbered(rng.u8(3..6)),
+                });
                 match mark {
                     Some(mark) => marks.insert(offsets.clone(), mark),
                     None => marks.remove(&offsets),

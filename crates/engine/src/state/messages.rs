@@ -13,13 +13,13 @@ use crate::ids::Offset;
 pub(crate) struct Messages {
     /// In order of offset, all before `tail`.
     pub stored: Arc<[Extent]>,
-    /// Each with its first offset, in order.
-    tail: VecDeque<(Offset, Run)>,
+    /// In order.
+    tail: VecDeque<Kept>,
     memory: u64,
     /// The least that `memory` has been since the last sweep.
     swept: u64,
     end: Offset,
-    /// Of all that were ever pushed: their size, and the latest time, in Unix nanoseconds.
+    /// Of all that were ever pushed: the bytes of their bodies, and the latest time, in Unix nanoseconds.
     pub total_bytes: u64,
     pub latest: u64,
 }
@@ -29,8 +29,16 @@ pub(crate) enum Place<'a> {
     Stored(&'a Extent),
 }
 
-fn offsets((first, run): &(Offset, Run)) -> Range<Offset> {
-    *first..first + run.count()
+#[derive(Clone)]
+struct Kept {
+    first: Offset,
+    /// The bytes of all the topic's earlier bodies.
+    before: u64,
+    run: Run,
+}
+
+fn offsets(kept: &Kept) -> Range<Offset> {
+    kept.first..kept.first + kept.run.count()
 }
 
 /// The memory that a run takes besides its bytes.
@@ -81,25 +89,57 @@ impl Messages {
         self.stored.last().map_or(0, |extent| extent.offsets.end)
     }
 
-    pub fn tail(&self) -> &VecDeque<(Offset, Run)> {
-        &self.tail
+    /// The runs in memory, each with its first offset.
+    pub fn tail(&self) -> impl Iterator<Item = (Offset, &Run)> {
+        self.tail.iter().map(|kept| (kept.first, &kept.run))
     }
 
     pub fn push(&mut self, run: Run) {
         self.memory += memory(&run);
-        self.total_bytes += run.size();
+        let before = self.total_bytes;
+        self.total_bytes += run.body_bytes();
         self.latest = self.latest.max(run.timestamp);
         let first = self.end;
         self.end += run.count();
-        self.tail.push_back((first, run));
+        self.tail.push_back(Kept { first, before, run });
     }
 
     /// Where the messages from `offset` on are, in order.
     pub fn places(&self, offset: Offset) -> impl Iterator<Item = Place<'_>> {
         let stored = self.stored.partition_point(|extent| extent.offsets.end <= offset);
         let tail = self.tail.partition_point(|run| offsets(run).end <= offset);
-        let tail = self.tail.range(tail..).map(|(first, run)| Place::Memory(*first, run));
+        let tail = self.tail.range(tail..).map(|kept| Place::Memory(kept.first, &kept.run));
         self.stored[stored..].iter().map(Place::Stored).chain(tail)
+    }
+
+    /// The bytes of these messages' bodies, which must all be needed. For those on disk it goes by
+    /// their extent's average.
+    pub fn body_bytes(&self, wanted: Range<Offset>) -> u64 {
+        let stored = self.places(wanted.start).map_while(|place| match place {
+            Place::Stored(extent) if extent.offsets.start < wanted.end => {
+                let count =
+                    extent.offsets.end.min(wanted.end) - extent.offsets.start.max(wanted.start);
+                Some(
+                    (u128::from(count) * u128::from(extent.body_bytes) / u128::from(extent.count))
+                        as u64,
+                )
+            }
+            _ => None,
+        });
+        let before = |offset: Offset| match self
+            .tail
+            .get(self.tail.partition_point(|kept| offsets(kept).end < offset))
+        {
+            Some(kept) => {
+                kept.before
+                    + kept
+                        .run
+                        .within(kept.first, &(0..offset))
+                        .map_or(0, |(_, run)| run.body_bytes())
+            }
+            None => self.total_bytes,
+        };
+        stored.sum::<u64>() + (before(wanted.end) - before(wanted.start))
     }
 
     /// Where the last `bytes` of the messages from `offset` on begin, roughly.
@@ -108,7 +148,7 @@ impl Messages {
         let size = stored.map(|place| place.size_from(offset)).sum::<u64>()
             + (self.memory - OVERHEAD * self.tail.len() as u64);
         // The first run in memory may be only partly wanted.
-        let unwanted = self.tail.front().and_then(|(first, run)| run.within(*first, &(0..offset)));
+        let unwanted = self.tail().next().and_then(|(first, run)| run.within(first, &(0..offset)));
         let size = size - unwanted.map_or(0, |(_, run)| run.size());
         let (mut excess, mut start) = (size.saturating_sub(bytes), offset);
         for place in self.places(offset) {
@@ -123,7 +163,7 @@ impl Messages {
 
     /// Frees the oldest runs in memory, up to the first that is needed.
     pub fn trim(&mut self, mut needed: impl FnMut(&Range<Offset>) -> bool) {
-        while let Some((_, run)) = self.tail.pop_front_if(|run| !needed(&offsets(run))) {
+        while let Some(Kept { run, .. }) = self.tail.pop_front_if(|run| !needed(&offsets(run))) {
             self.memory -= memory(&run);
         }
         self.swept = self.swept.min(self.memory);
@@ -137,7 +177,7 @@ impl Messages {
     pub fn sweep(&mut self, needed: impl Fn(&Range<Offset>) -> bool) {
         if self.memory >= 2 * self.swept + (256 << 10) {
             self.tail.retain(|run| needed(&offsets(run)));
-            self.memory = self.tail.iter().map(|(_, run)| memory(run)).sum();
+            self.memory = self.tail().map(|(_, run)| memory(run)).sum();
             self.swept = self.memory;
         }
     }

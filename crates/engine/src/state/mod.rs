@@ -15,8 +15,9 @@ pub(crate) use progress::Progress;
 pub(crate) use topic::{Channel, Topic};
 use weirmq_store::codec::Reader;
 
-use crate::ids::{self, ChannelId, IdMap, TopicId};
-use crate::record::{Lifetime, Record};
+use crate::exchanges::{Destination, Exchanges};
+use crate::ids::{self, ChannelId, IdMap, QUEUE_CHANNEL, TopicId};
+use crate::record::Record;
 
 pub(crate) type Names = BTreeMap<Arc<str>, TopicId>;
 
@@ -25,6 +26,10 @@ pub(crate) struct State {
     pub topics: IdMap<TopicId, Topic>,
     /// By namespace.
     names: BTreeMap<Arc<str>, Names>,
+    /// By namespace.
+    exchanges: BTreeMap<Arc<str>, Exchanges>,
+    /// The exchanges as a checkpoint stores them, unless they have changed since the last.
+    exchanges_image: Option<Vec<u8>>,
     /// The highest number given to a topic or channel.
     pub last_number: u64,
     /// Above the [serial](ids::serial) of every message of a deleted topic.
@@ -40,6 +45,26 @@ impl State {
         self.names.get(namespace).unwrap_or(&NONE)
     }
 
+    pub fn exchanges(&self, namespace: &str) -> Option<&Exchanges> {
+        self.exchanges.get(namespace)
+    }
+
+    fn exchanges_mut(&mut self, namespace: &Arc<str>) -> &mut Exchanges {
+        self.exchanges_image = None;
+        self.exchanges.entry(namespace.clone()).or_default()
+    }
+
+    /// A queue's bindings and declaration go with it.
+    fn undeclare(&mut self, id: TopicId) -> Option<()> {
+        let topic = self.topics.get_mut(&id)?;
+        topic.declaration = Arc::default();
+        let (namespace, queue) = (topic.namespace.clone(), Destination::Queue(id));
+        if self.exchanges(&namespace).is_some_and(|all| all.bindings_to(&queue).next().is_some()) {
+            self.exchanges_mut(&namespace).unbind_all(&queue);
+        }
+        Some(())
+    }
+
     /// Every topic, in an order that depends only on the names.
     pub fn topic_ids(&self) -> impl Iterator<Item = TopicId> {
         self.names.values().flat_map(Names::values).copied()
@@ -51,9 +76,13 @@ impl State {
 
     /// Applies a journal entry's bytes.
     pub fn replay(&mut self, entry: &[u8]) -> Option<()> {
-        let mut reader = Reader(entry);
+        let (mut reader, mut earlier) = (Reader(entry), None);
         while !reader.is_empty() {
-            self.apply(&Record::decode(&mut reader)?)?;
+            let record = Record::decode(&mut reader, earlier.as_ref())?;
+            self.apply(&record)?;
+            if let Record::Publish { run, .. } = record {
+                earlier = Some(run);
+            }
         }
         Some(())
     }
@@ -65,6 +94,7 @@ impl State {
                 self.add(*topic, Topic::new(namespace.clone(), name.clone(), *lifetime, *first_id))
             }
             Record::DeleteTopic { topic } => {
+                self.undeclare(*topic)?;
                 let topic = self.topics.remove(topic)?;
                 self.names.get_mut(&topic.namespace)?.remove(&topic.name);
                 self.memory -= topic.durable_memory();
@@ -75,6 +105,23 @@ impl State {
             Record::CreateChannel { channel, .. } => {
                 self.last_number = self.last_number.max(channel.number);
                 self.change(channel.topic, |topic| topic.apply(record))?
+            }
+            Record::DeleteChannel { channel } => {
+                if *self.channel(*channel)?.name == *QUEUE_CHANNEL {
+                    self.undeclare(channel.topic)?;
+                }
+                self.change(channel.topic, |topic| topic.apply(record))?
+            }
+            Record::Exchange { namespace, name, spec } => {
+                self.exchanges_mut(namespace).set(name, spec.as_ref());
+                Some(())
+            }
+            Record::Binding { namespace, binding, present: true } => {
+                self.exchanges_mut(namespace).bind(binding)
+            }
+            Record::Binding { namespace, binding, present: false } => {
+                self.exchanges_mut(namespace).unbind(binding);
+                Some(())
             }
             Record::Bookmark { key, value } => {
                 match value.is_empty() {
@@ -105,7 +152,9 @@ impl State {
         Some(())
     }
 
-    pub fn is_durable(&self, id: TopicId) -> bool {
-        self.topics.get(&id).is_some_and(|topic| topic.lifetime == Lifetime::Durable)
+    /// Whether what happens to it goes to the log.
+    pub fn is_logged(&self, id: TopicId) -> bool {
+        id == TopicId::NONE
+            || self.topics.get(&id).is_some_and(|topic| !topic.lifetime.is_ephemeral())
     }
 }

@@ -10,7 +10,7 @@ use super::messages::Messages;
 use super::progress::Progress;
 use crate::ids::{MessageId, Offset};
 use crate::record::{Lifetime, Mark, Record};
-use crate::rules::{ChannelRules, Retention};
+use crate::rules::{ChannelRules, Label, Retention};
 use crate::time::Due;
 
 #[derive(Clone)]
@@ -32,6 +32,10 @@ pub(crate) struct Topic {
     pub positions: BTreeMap<Arc<str>, Offset>,
     /// How many messages were put off to get their sequence number when they are due.
     pub unnumbered: u64,
+    /// Some message has come with rules of its own.
+    pub has_rules: bool,
+    /// How a client declared it as a queue. Empty if none has.
+    pub declaration: Arc<[u8]>,
     /// By number.
     pub channels: BTreeMap<u64, Channel>,
     pub channel_names: BTreeMap<Arc<str>, u64>,
@@ -45,7 +49,7 @@ pub(crate) struct Channel {
     pub name: Arc<str>,
     pub lifetime: Lifetime,
     pub paused: bool,
-    pub rules: ChannelRules,
+    pub rules: Arc<ChannelRules>,
     pub progress: Progress,
 }
 
@@ -68,6 +72,8 @@ impl Topic {
             retention: None,
             positions: BTreeMap::new(),
             unnumbered: 0,
+            has_rules: false,
+            declaration: Arc::default(),
             channels: BTreeMap::new(),
             channel_names: BTreeMap::new(),
             asked: (0, 0),
@@ -86,7 +92,7 @@ impl Topic {
     }
 
     pub fn durable_memory(&self) -> u64 {
-        if self.lifetime == Lifetime::Durable { self.messages.memory() } else { 0 }
+        if self.lifetime.is_ephemeral() { 0 } else { self.messages.memory() }
     }
 
     pub fn add_channel(&mut self, number: u64, channel: Channel) -> Option<()> {
@@ -100,7 +106,11 @@ impl Topic {
 
     pub(super) fn apply(&mut self, record: &Record) -> Option<()> {
         match record {
-            Record::CreateTopic { .. } | Record::DeleteTopic { .. } | Record::Bookmark { .. } => {
+            Record::CreateTopic { .. }
+            | Record::DeleteTopic { .. }
+            | Record::Exchange { .. }
+            | Record::Binding { .. }
+            | Record::Bookmark { .. } => {
                 return None;
             }
             Record::Publish { due, run, .. } => {
@@ -111,6 +121,7 @@ impl Topic {
                         self.unnumbered += run.count();
                     }
                 }
+                self.has_rules = self.has_rules || Label::of(run).has_rules();
                 self.messages.push(run.clone());
                 self.pass_on();
                 let (held_from, channels) = (self.held_from, &self.channels);
@@ -129,6 +140,7 @@ impl Topic {
                 self.paused = *paused;
                 self.pass_on();
             }
+            Record::Declare { declaration, .. } => self.declaration = declaration.clone(),
             Record::Retain { retention, .. } => self.retention = Some(*retention),
             Record::Position { reader, offset, .. } => match self.positions.get_mut(reader) {
                 Some(position) => *position = *offset,
@@ -153,7 +165,7 @@ impl Topic {
             }
             Record::CreateChannel { channel, name, lifetime } => {
                 let (name, progress) = (name.clone(), Progress::starting_at(self.held_from));
-                let (lifetime, rules) = (*lifetime, ChannelRules::default());
+                let (lifetime, rules) = (*lifetime, Arc::default());
                 let new = Channel { name, lifetime, paused: false, rules, progress };
                 self.add_channel(channel.number, new)?;
                 self.pass_on();
@@ -178,7 +190,7 @@ impl Topic {
             let seen = self.held_delays.partition_point(|(range, _)| range.start < progress.end());
             progress.extend_to(self.messages.end());
             for (offsets, due) in &self.held_delays[seen..] {
-                progress.mark(offsets.clone(), Mark { attempts: 0, due: *due });
+                progress.mark(offsets.clone(), Mark { due: *due, ..Mark::FRESH });
             }
         }
         if !self.is_holding() {

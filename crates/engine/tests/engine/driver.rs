@@ -28,7 +28,8 @@ impl Running {
         let consumer = broker.with(|engine, now| {
             let topic = engine.create_topic("orders", Lifetime::Durable, now);
             let channel = engine.create_channel(topic, "billing", Lifetime::Durable, now).unwrap();
-            let terms = LeaseTerms { timeout: TIMEOUT, max_timeout: TIMEOUT, may_rest: true };
+            let terms =
+                LeaseTerms { timeout: TIMEOUT, max_timeout: TIMEOUT, may_rest: true, rank: 0 };
             let consumer = engine.subscribe(channel, terms, &Signal::default()).unwrap();
             engine.set_window(consumer, 50);
             consumer

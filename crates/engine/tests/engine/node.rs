@@ -98,7 +98,8 @@ impl Node {
 
     pub fn subscribe(&mut self, topic: &str, channel: &str, window: u64) -> Consumer {
         let (channel, signal) = (self.channel(topic, channel), Signal::default());
-        let terms = LeaseTerms { timeout: TIMEOUT, max_timeout: 3 * TIMEOUT, may_rest: true };
+        let terms =
+            LeaseTerms { timeout: TIMEOUT, max_timeout: 3 * TIMEOUT, may_rest: true, rank: 0 };
         let id = self.engine.subscribe(channel, terms, &signal).unwrap();
         self.engine.set_window(id, window);
         Consumer { id, signal }

@@ -3,10 +3,8 @@
 
 mod command;
 mod identify;
-mod output;
 mod reader;
 mod session;
-mod socket;
 
 use std::future::poll_fn;
 use std::io;
@@ -20,9 +18,8 @@ pub(crate) use command::shown;
 use identify::Upgrade;
 use reader::{Action, Errand, Reader};
 use session::Session;
-use socket::{Read, Socket};
-use weirmq_access::linger;
-use weirmq_wire::nsq::{Compressed, put_response};
+use weirmq_access::{Pulse, Read, Socket, linger};
+use weirmq_wire::nsq::{Compressed, HEARTBEAT, put_response};
 
 use crate::auth::Applicant;
 use crate::node::Node;
@@ -115,7 +112,8 @@ impl Connection {
         let (node, client) = (&self.session.node, &self.session.client);
         let read = self.reader.read(&self.socket.input, node, client);
         self.socket.input.advance(read);
-        self.socket.set_heartbeat(self.reader.terms.heartbeat);
+        let pulse = |interval| Pulse { interval, silence: 2 * interval, stall: Some(interval) };
+        self.socket.set_pulse(self.reader.terms.heartbeat.map(pulse));
         if node.clients.are_stopping() {
             self.reader.close(None);
         } else if self.ended && self.reader.errand.is_none() {
@@ -152,8 +150,12 @@ impl Connection {
         }
 
         woken |= self.session.client.signal.poll_take(cx).is_ready();
-        let may_speak = self.reader.has_begun() && self.reader.errand.is_none();
-        woken |= self.socket.poll_heartbeat(cx, may_speak)?.is_ready();
+        if let Poll::Ready(due) = self.socket.poll_pulse(cx)? {
+            woken = true;
+            if due && self.reader.has_begun() && self.reader.errand.is_none() {
+                put_response(&mut self.socket.output.frames, HEARTBEAT);
+            }
+        }
         if woken || busy { Poll::Ready(Ok(busy)) } else { Poll::Pending }
     }
 

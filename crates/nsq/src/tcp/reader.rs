@@ -288,7 +288,7 @@ impl Reader {
                     let Terms { msg_timeout: timeout, sample_rate, .. } = self.terms;
                     let (max_timeout, may_rest) =
                         (node.options.max_msg_timeout, self.terms.buffers());
-                    let terms = LeaseTerms { timeout, max_timeout, may_rest };
+                    let terms = LeaseTerms { timeout, max_timeout, may_rest, rank: 0 };
                     let (topic, channel) = (topic.into(), channel.into());
                     self.actions.push_back(Action::Subscribe {
                         topic,

@@ -9,14 +9,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::BytesMut;
+use weirmq_access::Output;
 use weirmq_engine::{
     ConsumerId, Deliveries, Engine, Gone, Index, LeaseTerms, Lifetime, MessageId, Now, Refusal,
     Settlement,
 };
-use weirmq_wire::nsq::{Message, format_id, put_error, put_response};
+use weirmq_wire::nsq::{
+    MESSAGE_OVERHEAD, Message, format_id, put_error, put_message_head, put_response,
+};
 
 use super::command::{Fatal, settle_verb, shown};
-use super::output::Output;
 use super::reader::Action;
 use crate::clients::{Client, Details};
 use crate::node::{Node, channel_lifetime};
@@ -292,7 +294,8 @@ impl Session {
         else {
             return;
         };
-        out.frames.reserve(self.deliveries.runs().map(Output::room_for).sum());
+        let (count, size) = self.deliveries.measure();
+        out.frames.reserve(Output::room_for(count, size, MESSAGE_OVERHEAD));
         let mut sent = 0;
         for delivery in self.deliveries.drain() {
             let (run, attempts) = (&delivery.run, delivery.attempts.try_into().unwrap_or(u16::MAX));
@@ -305,7 +308,11 @@ impl Session {
                     continue;
                 }
                 let (timestamp, id) = (run.timestamp, format_id(id));
-                out.put_message(&Message { timestamp, attempts, id, body }, run);
+                put_message_head(&mut out.frames, &Message { timestamp, attempts, id, body });
+                match body.len() {
+                    ..Output::LARGE => out.frames.extend_from_slice(body),
+                    _ => out.share(run.share(body)),
+                }
                 sent += 1;
             }
             subscription.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.delivered(&delivery));

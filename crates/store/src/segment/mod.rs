@@ -22,6 +22,7 @@ pub struct Extent {
     /// From its first message to its last. Those between that were not needed are left out.
     pub offsets: Range<u64>,
     pub count: u64,
+    pub body_bytes: u64,
     /// The size of its blocks, which end where the index starts.
     pub size: u64,
     index: Range<u64>,
@@ -32,6 +33,7 @@ impl Extent {
         codec::put(out, self.segment.0);
         codec::put_range(out, &self.offsets);
         codec::put(out, self.count);
+        codec::put(out, self.body_bytes);
         codec::put(out, self.size);
         codec::put_range(out, &self.index);
     }
@@ -41,6 +43,7 @@ impl Extent {
             segment: SegmentId(reader.get()?),
             offsets: reader.range()?,
             count: reader.get().filter(|&count| count > 0)?,
+            body_bytes: reader.get()?,
             size: reader.get()?,
             index: reader.range()?,
         })

@@ -19,6 +19,7 @@ pub struct SegmentWriter {
     /// The open extent's offsets, count, size and index.
     offsets: Option<Range<u64>>,
     count: u64,
+    body_bytes: u64,
     size: u64,
     index: Vec<u8>,
 }
@@ -37,6 +38,7 @@ impl SegmentWriter {
             block: None,
             offsets: None,
             count: 0,
+            body_bytes: 0,
             size: 0,
             index: Vec::new(),
         }
@@ -49,6 +51,7 @@ impl SegmentWriter {
         run.encode(&mut self.buffer);
         self.offsets.get_or_insert(offset..offset).end = offset + run.count();
         self.count += run.count();
+        self.body_bytes += run.body_bytes();
         if self.buffer.len() - start >= self.block_size {
             self.end_block();
             self.write_above(Self::WRITE_SIZE)?;
@@ -64,8 +67,9 @@ impl SegmentWriter {
         self.buffer.append(&mut self.index);
         let index = self.close(start);
         let (count, size) = (std::mem::take(&mut self.count), std::mem::take(&mut self.size));
+        let body_bytes = std::mem::take(&mut self.body_bytes);
         self.write_above(Self::WRITE_SIZE)?;
-        Ok(Some(Extent { segment: self.id, offsets, count, size, index }))
+        Ok(Some(Extent { segment: self.id, offsets, count, body_bytes, size, index }))
     }
 
     /// Makes the segment durable and returns its length, unless it is empty.

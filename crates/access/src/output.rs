@@ -5,23 +5,22 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use bytes::{Buf, Bytes, BytesMut};
-use weirmq_engine::Run;
-use weirmq_wire::nsq::{MESSAGE_OVERHEAD, Message, put_message, put_message_head};
-
-const LARGE_BODY: usize = 8 << 10;
 
 #[derive(Default)]
-pub(super) struct Output {
+pub struct Output {
     pieces: VecDeque<Bytes>,
     /// Comes after the pieces.
     pub frames: BytesMut,
 }
 
 impl Output {
-    /// The room that a run's messages will take in `frames`, roughly.
-    pub fn room_for(run: &Run) -> usize {
-        let (count, size) = (run.count() as usize, run.size() as usize);
-        count * MESSAGE_OVERHEAD + if size < count * LARGE_BODY { size } else { 0 }
+    /// From this size on, a body is better shared than copied.
+    pub const LARGE: usize = 8 << 10;
+
+    /// The room that `count` messages of `size` bytes in all will take in `frames`, roughly.
+    pub fn room_for(count: u64, size: u64, framing: usize) -> usize {
+        let (count, size) = (count as usize, size as usize);
+        count * framing + if size < count * Self::LARGE { size } else { 0 }
     }
 
     pub fn clear(&mut self) {
@@ -29,14 +28,9 @@ impl Output {
         self.frames.clear();
     }
 
-    /// `message` must be one of `run`'s.
-    #[inline]
-    pub fn put_message(&mut self, message: &Message<'_>, run: &Run) {
-        if message.body.len() < LARGE_BODY {
-            return put_message(&mut self.frames, message);
-        }
-        put_message_head(&mut self.frames, message);
-        self.pieces.extend([self.frames.split().freeze(), run.share(message.body)]);
+    /// Appends `piece` without copying it.
+    pub fn share(&mut self, piece: Bytes) {
+        self.pieces.extend([self.frames.split().freeze(), piece]);
     }
 }
 

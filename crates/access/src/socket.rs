@@ -11,21 +11,20 @@ use tokio::io::AsyncWrite;
 use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 use weirmq_wire::Stream;
-use weirmq_wire::nsq::{HEARTBEAT, put_response};
 
-use super::output::Output;
+use crate::Output;
 
 const LEAST_READ: usize = 2 << 10;
 const MOST_READ: usize = 256 << 10;
 
-pub(super) struct Socket {
+pub struct Socket {
     pub stream: Box<dyn Stream>,
     pub input: BytesMut,
     pub output: Output,
     read_size: usize,
     /// Output has been written that the stream may still be holding.
     unflushed: bool,
-    interval: Option<Duration>,
+    pulse: Option<Pulse>,
     timer: Pin<Box<Sleep>>,
     next_beat: Instant,
     last_heard: Instant,
@@ -33,7 +32,16 @@ pub(super) struct Socket {
     stalled: Option<Instant>,
 }
 
-pub(super) enum Read {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Pulse {
+    /// Between our heartbeats.
+    pub interval: Duration,
+    /// How long the client may send nothing, and how long it may take no output.
+    pub silence: Duration,
+    pub stall: Option<Duration>,
+}
+
+pub enum Read {
     /// All that there was.
     Some,
     /// As much as would fit.
@@ -56,7 +64,7 @@ impl Socket {
             output: Output::default(),
             read_size: LEAST_READ,
             unflushed: false,
-            interval: None,
+            pulse: None,
             timer: Box::pin(sleep(Duration::ZERO)),
             next_beat: now,
             last_heard: now,
@@ -127,36 +135,30 @@ impl Socket {
         self.last_heard = Instant::now();
     }
 
-    pub fn set_heartbeat(&mut self, interval: Option<Duration>) {
-        if std::mem::replace(&mut self.interval, interval) != interval {
-            self.next_beat = Instant::now() + interval.unwrap_or_default();
+    pub fn set_pulse(&mut self, pulse: Option<Pulse>) {
+        if std::mem::replace(&mut self.pulse, pulse) != pulse {
+            self.next_beat = Instant::now() + pulse.map_or(Duration::ZERO, |pulse| pulse.interval);
             self.timer.as_mut().reset(self.next_beat);
         }
     }
 
-    /// Adds a heartbeat to the output when one is due, if `may_speak`. Fails once the client has
-    /// been silent for two intervals, or has taken no output for one.
-    pub fn poll_heartbeat(
-        &mut self,
-        cx: &mut Context<'_>,
-        may_speak: bool,
-    ) -> Poll<io::Result<()>> {
-        let Some(interval) = self.interval else { return Poll::Pending };
+    /// Says whether a heartbeat is due. Fails once the client has been silent or stalled too long.
+    pub fn poll_pulse(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        let Some(Pulse { interval, silence, stall }) = self.pulse else { return Poll::Pending };
         ready!(self.timer.as_mut().poll(cx));
-        let (now, silence) = (Instant::now(), self.last_heard + 2 * interval);
-        let patience = self.stalled.map_or(silence, |since| silence.min(since + interval));
+        let (now, silence) = (Instant::now(), self.last_heard + silence);
+        let patience =
+            self.stalled.zip(stall).map_or(silence, |(since, stall)| silence.min(since + stall));
         if now >= patience {
             let why =
                 if now >= silence { "it missed two heartbeats" } else { "it stopped reading" };
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, why)));
         }
-        if now >= self.next_beat {
+        let due = now >= self.next_beat;
+        if due {
             self.next_beat = (self.next_beat + interval).max(now + interval / 2);
-            if may_speak {
-                put_response(&mut self.output.frames, HEARTBEAT);
-            }
         }
         self.timer.as_mut().reset(self.next_beat.min(patience));
-        Poll::Ready(Ok(()))
+        Poll::Ready(Ok(due))
     }
 }

@@ -1,0 +1,196 @@
+//! A channel's own rules: its length, how long its messages last, and how long it may go unused.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use weirmq_store::Run;
+use weirmq_wire::amqp::Reason;
+
+use super::timers::Timer;
+use super::{Engine, Urgency};
+use crate::Now;
+use crate::ids::{ChannelId, Offset};
+use crate::queue::{Span, Want};
+use crate::record::Record;
+use crate::rules::{ChannelRules, Label, Overflow};
+use crate::state::Place;
+
+/// The least time between two looks at the head of a line.
+const LOOK_PAUSE: Duration = Duration::from_millis(5);
+
+impl Engine {
+    pub fn rules(&self, channel: ChannelId) -> Option<&Arc<ChannelRules>> {
+        Some(&self.state.channel(channel)?.rules)
+    }
+
+    pub fn set_rules(&mut self, channel: ChannelId, rules: ChannelRules, now: Now) {
+        if self.rules(channel).is_some_and(|old| **old != rules) {
+            self.decide(Record::RuleChannel { channel, rules: rules.into() }, Urgency::Now);
+            self.start_rules(channel, now);
+        }
+    }
+
+    pub(super) fn start_rules(&mut self, channel: ChannelId, now: Now) {
+        self.renew(channel, now);
+        self.enforce(channel);
+    }
+
+    /// Call it when the line has grown, or its head has changed.
+    pub(super) fn enforce(&mut self, channel: ChannelId) -> Option<()> {
+        self.queues.get(&channel).filter(|queue| queue.ready() > 0)?;
+        let rules = &self.state.channel(channel)?.rules;
+        let watches = rules.ttl.is_some()
+            || (rules.prompt_expiry && self.state.topics[&channel.topic].has_rules);
+        if rules.overflow == Overflow::DropHead && rules.max_length.or(rules.max_bytes).is_some() {
+            self.drop_head(channel);
+        }
+        let queue = self.queues.get_mut(&channel).filter(|_| watches)?;
+        if queue.head_seen != Some(queue.ready_spans().next()?.start) {
+            self.timers.arm(Timer::Head(channel), &mut queue.head_timer, Some(queue.next_look));
+        }
+        Some(())
+    }
+
+    /// How many messages wait, those not yet committed included, and if need be their bytes.
+    fn length(&self, id: ChannelId, uncommitted: bool) -> Option<Want> {
+        let (topic, queue) = (self.state.topics.get(&id.topic)?, self.queues.get(&id)?);
+        let coming = queue.admitted..topic.messages.end();
+        let coming = Some(coming).filter(|coming| uncommitted && !coming.is_empty());
+        let count = queue.ready() + coming.as_ref().map_or(0, |coming| coming.end - coming.start);
+        let all = queue.ready_spans().map(Span::offsets).chain(coming);
+        let weighed = topic.channels[&id.number].rules.max_bytes.is_some();
+        Some(Want {
+            count,
+            bytes: if weighed { all.map(|part| topic.messages.body_bytes(part)).sum() } else { 0 },
+        })
+    }
+
+    pub(super) fn room(&self, channel: ChannelId) -> Option<Want> {
+        let (rules, length) = (self.rules(channel)?, self.length(channel, true)?);
+        let left =
+            |most: Option<u64>, used| most.map_or(u64::MAX, |most| most.saturating_sub(used));
+        Some(Want {
+            count: left(rules.max_length, length.count),
+            bytes: left(rules.max_bytes, length.bytes),
+        })
+    }
+
+    /// How many of the run's messages, from the first, the channel has room for.
+    pub(super) fn fitting(&self, channel: ChannelId, run: &Run) -> u64 {
+        let Some(Want { count, bytes }) = self.room(channel) else { return run.count() };
+        let left = run
+            .bodies()
+            .scan(bytes, |left, body| left.checked_sub(body.len() as u64).map(|rest| *left = rest));
+        count.min(left.count() as u64)
+    }
+
+    fn drop_head(&mut self, channel: ChannelId) -> Option<()> {
+        // What consumers are on their way to take is not waiting. They bring this back here.
+        self.queues.get(&channel).filter(|queue| queue.called == 0)?;
+        let (rules, length) = (self.rules(channel)?, self.length(channel, false)?);
+        let over = |most: Option<u64>, used: u64| most.map_or(0, |most| used.saturating_sub(most));
+        let (mut count, mut bytes) =
+            (over(rules.max_length, length.count), over(rules.max_bytes, length.bytes));
+        while count > 0 || bytes > 0 {
+            let messages = &self.state.topics.get(&channel.topic)?.messages;
+            let span = self.queues.get_mut(&channel)?.pop(u64::MAX, |span| {
+                let is_enough = |end: Offset| {
+                    end - span.start >= count
+                        && (bytes == 0 || messages.body_bytes(span.start..end) >= bytes)
+                };
+                let (mut low, mut high) = (span.start + 1, span.end);
+                while low < high {
+                    let middle = low.midpoint(high);
+                    if is_enough(middle) { high = middle } else { low = middle + 1 }
+                }
+                high
+            })?;
+            count = count.saturating_sub(span.count());
+            bytes = bytes.saturating_sub(messages.body_bytes(span.offsets()));
+            self.condemn(channel, span, Reason::TooLong);
+        }
+        Some(())
+    }
+
+    /// When these messages expire on this channel, in Unix nanoseconds.
+    pub(super) fn expiry(rules: &ChannelRules, run: &Run, label: &Label) -> Option<u64> {
+        let by_channel = rules
+            .ttl
+            .map(|ttl| run.timestamp.saturating_add(ttl.as_nanos().try_into().unwrap_or(u64::MAX)));
+        by_channel.into_iter().chain(label.expires_at).min()
+    }
+
+    /// The head's timer has fired. What has expired, or is on disk, is the porter's to see to.
+    pub(super) fn look_at_head(&mut self, channel: ChannelId, now: Now) -> Option<()> {
+        let queue = self.queues.get_mut(&channel)?;
+        (queue.head_timer, queue.head_seen, queue.next_look) =
+            (None, None, now.instant().after(LOOK_PAUSE));
+        let start = queue.ready_spans().next()?.start;
+        // Consumers that are on their way come first: a TTL of 0 is for them.
+        if queue.called > 0 {
+            return self.enforce(channel);
+        }
+        let in_memory =
+            match self.state.topics.get(&channel.topic)?.messages.places(start).next()? {
+                Place::Memory(_, run) => Some(run.clone()),
+                Place::Stored(_) => None,
+            };
+        if let Some(run) = in_memory
+            && self.await_expiry(channel, start, &run, now)?
+        {
+            return Some(());
+        }
+        self.queues.get_mut(&channel)?.wants_look = true;
+        self.porter.call(channel);
+        Some(())
+    }
+
+    /// Says whether the run at the head has yet to expire. If so, sets the timer for it.
+    pub(super) fn await_expiry(
+        &mut self,
+        channel: ChannelId,
+        start: Offset,
+        run: &Run,
+        now: Now,
+    ) -> Option<bool> {
+        let expiry = Self::expiry(self.rules(channel)?, run, &Label::of(run));
+        let left = expiry.map(|at| Duration::from_nanos(at.saturating_sub(now.unix_nanos())));
+        if left == Some(Duration::ZERO) {
+            return Some(false);
+        }
+        let queue = self.queues.get_mut(&channel)?;
+        queue.head_seen = Some(start);
+        self.timers.arm(
+            Timer::Head(channel),
+            &mut queue.head_timer,
+            left.map(|left| now.instant().after(left)),
+        );
+        Some(true)
+    }
+
+    /// The queue has been used, so the time that it may go unused starts again.
+    pub fn renew(&mut self, channel: ChannelId, now: Now) -> Option<()> {
+        let (time, queue) = (self.rules(channel)?.unused_ttl?, self.queues.get_mut(&channel)?);
+        queue.used_until = now.instant().after(time);
+        self.timers.arm(Timer::Unused(channel), &mut queue.unused_timer, Some(queue.used_until));
+        Some(())
+    }
+
+    pub(super) fn delete_if_unused(&mut self, channel: ChannelId, now: Now) -> Option<()> {
+        let queue = self.queues.get_mut(&channel)?;
+        queue.unused_timer = None;
+        if queue.listening > 0 || !queue.polls.is_empty() {
+            return self.renew(channel, now);
+        }
+        if queue.used_until <= now.instant() {
+            self.delete_queue(channel.topic);
+        } else {
+            self.timers.arm(
+                Timer::Unused(channel),
+                &mut queue.unused_timer,
+                Some(queue.used_until),
+            );
+        }
+        Some(())
+    }
+}
