@@ -13,7 +13,7 @@ pub fn nsq_listeners(nsq: &weirmq_nsq::Server) -> impl Iterator<Item = (&'static
 }
 
 /// What `weir serve` prints.
-pub fn greet(headline: &str, nsq: &weirmq_nsq::Server, kubemq: &weirmq_kubemq::Server) {
+pub fn greet(headline: &str, nsq: &weirmq_nsq::Server, kubemq: &weirmq_kubemq::Server, amqp: &weirmq_amqp::Server) {
     let mut text = format!("{headline}\n\n");
     for (name, listener) in nsq_listeners(nsq) {
         _ = writeln!(text, "  NSQ {name:9} {listener}");
@@ -27,6 +27,9 @@ pub fn greet(headline: &str, nsq: &weirmq_nsq::Server, kubemq: &weirmq_kubemq::S
             "  KubeMQ {:6} {listener}",
             if kubemq.has_tls() { "TLS" } else { "gRPC" }
         );
+    }
+    for (name, listener) in [("AMQP", &amqp.plain), ("AMQPS", &amqp.secure)] {
+        listener.iter().for_each(|listener| _ = writeln!(text, "  {name:13} {listener}"));
     }
     let http = match nsq.requires_https() {
         true => nsq.https.as_ref().map(|listener| ("https", listener)),

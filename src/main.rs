@@ -6,6 +6,7 @@ mod import;
 mod links;
 mod logging;
 mod lookup;
+mod protocols;
 mod serve;
 
 use std::process::ExitCode;

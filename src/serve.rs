@@ -10,7 +10,6 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use serde_json::Map;
 use tokio::runtime::{Builder, Runtime};
-use weirmq_access::host_port;
 use weirmq_engine::{Broker, Driver, Settings};
 use weirmq_nsq::{Config, Server};
 use weirmq_store::Sizes;
@@ -19,6 +18,7 @@ use weirmq_store::disk::{Disk, OsDisk};
 use crate::announce::{greet, log_listeners, nsq_listeners};
 use crate::import;
 use crate::logging::{self, Logs};
+use crate::protocols::Protocols;
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -41,11 +41,7 @@ pub struct Serve {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     #[command(flatten)]
-    nsq: weirmq_nsq::Options,
-    #[command(flatten)]
-    lookupd: weirmq_nsq::BuiltInLookupOptions,
-    #[command(flatten)]
-    kubemq: weirmq_kubemq::Options,
+    protocols: Protocols,
     #[arg(skip)]
     as_nsqd: bool,
 }
@@ -70,65 +66,35 @@ impl Serve {
             report(panic);
             std::process::abort();
         }));
-        let logs = logging::start(logging::level(self.nsq.log_level), &self.nsq.log_prefix);
+        let logs = logging::start(logging::level(self.protocols.nsq.log_level), &self.protocols.nsq.log_prefix);
         let runtime = runtime(self.threads)?;
         let outcome = runtime.block_on(self.serve(logs));
         runtime.shutdown_background();
         outcome
     }
 
-    /// Every protocol reaches the same messages. So once one asks clients to prove who they are,
-    /// the others open only the addresses that are given.
-    fn choose_listeners(&mut self) {
-        let (nsq, lookupd, kubemq) = (&mut self.nsq, &mut self.lookupd, &mut self.kubemq);
-        let (nsq_guarded, kubemq_guarded) =
-            (!nsq.auth_http_addresses.is_empty(), kubemq.kubemq_jwt_key.is_some());
-        let mut closed = Vec::new();
-        if self.as_nsqd {
-            kubemq.kubemq_address = Some(String::new());
-        } else if nsq_guarded && !kubemq_guarded {
-            closed.push(("kubemq-address", &mut kubemq.kubemq_address));
-        } else if kubemq_guarded {
-            closed.extend((!nsq_guarded).then_some(("tcp-address", &mut nsq.tcp_address)));
-            closed.extend([
-                ("http-address", &mut nsq.http_address),
-                ("https-address", &mut nsq.https_address),
-                ("discovery-tcp-address", &mut lookupd.discovery_tcp_address),
-                ("discovery-http-address", &mut lookupd.discovery_http_address),
-            ]);
-        }
-        closed.retain(|(_, address)| address.is_none());
-        if !closed.is_empty() {
-            let flags: Vec<_> = closed.iter().map(|(flag, _)| *flag).collect();
-            tracing::info!(
-                "listeners that would bypass authentication are off until given an address: --{}",
-                flags.join(", --")
-            );
-        }
-        closed.into_iter().for_each(|(_, address)| *address = Some(String::new()));
-        kubemq.kubemq_address.get_or_insert_with(|| host_port(&self.bind, 50000));
-    }
-
     async fn serve(mut self, logs: Logs) -> anyhow::Result<()> {
-        self.choose_listeners();
+        self.protocols.choose_listeners(&self.bind, self.as_nsqd);
         let stop = weirmq_tools::stop_on_signal()?;
-        let mut config = Config::new(self.nsq.clone(), &self.bind, self.config_keys())?;
+        let mut config = Config::new(self.protocols.nsq.clone(), &self.bind, self.config_keys())?;
         if !self.as_nsqd {
-            config = config.with_lookupd(self.lookupd.clone(), &self.bind);
+            config = config.with_lookupd(self.protocols.lookupd.clone(), &self.bind);
         }
-        let kubemq = weirmq_kubemq::Config::new(self.kubemq.clone(), config.tls())?;
+        let kubemq = weirmq_kubemq::Config::new(self.protocols.kubemq.clone(), config.tls())?;
+        let tls = config.tls().cloned();
         let (broker, driver) = self.open(config.node_id())?;
         drive(driver, async {
             let imported = stop.run_until_cancelled(import::at_start(self.data_path(), &broker));
             let Some(()) = imported.await.transpose()? else { return Ok(()) };
             let nsq = Server::bind(config, broker.clone())?;
-            let kubemq = weirmq_kubemq::Server::bind(kubemq, broker, nsq.topic_maker())?;
-            self.announce(&nsq, &kubemq);
+            let kubemq = weirmq_kubemq::Server::bind(kubemq, broker.clone(), nsq.topic_maker())?;
+            let amqp = weirmq_amqp::Server::bind(self.protocols.amqp.clone(), tls, broker, nsq.topic_maker())?;
+            self.announce(&nsq, &kubemq, &amqp);
             tokio::spawn(logs.follow(nsq.log_level()));
             // Tasks of their own, so that accepting stays on the threads that serve.
-            let ((), ()) = tokio::try_join!(
+            let ((), (), ()) = tokio::try_join!(
                 tokio::spawn(nsq.run(stop.clone())),
-                tokio::spawn(kubemq.run(stop.clone()))
+                tokio::spawn(kubemq.run(stop.clone())), tokio::spawn(amqp.run(stop.clone()))
             )?;
             Ok(())
         })
@@ -158,7 +124,7 @@ impl Serve {
             },
             sizes: Sizes::for_volume(space.total),
             min_free_disk: self.min_free_disk.unwrap_or_default().as_u64(),
-            ephemeral_depth: self.nsq.mem_queue_size,
+            ephemeral_depth: self.protocols.nsq.mem_queue_size,
             node_id,
         };
         Ok(Broker::open(Arc::new(disk), settings)?)
@@ -174,15 +140,12 @@ impl Serve {
             ("min_free_disk", self.min_free_disk.unwrap_or_default().as_u64().into()),
             ("threads", tokio::runtime::Handle::current().metrics().num_workers().into()),
         ];
-        let mut all = match serde_json::to_value(&self.kubemq) {
-            Ok(serde_json::Value::Object(kubemq)) if !self.as_nsqd => kubemq,
-            _ => Map::new(),
-        };
+        let mut all = if self.as_nsqd { Map::new() } else { self.protocols.config_keys() };
         all.extend(keys.map(|(key, value)| (key.into(), value)));
         all
     }
 
-    fn announce(&self, nsq: &Server, kubemq: &weirmq_kubemq::Server) {
+    fn announce(&self, nsq: &Server, kubemq: &weirmq_kubemq::Server, amqp: &weirmq_amqp::Server) {
         let promise = match self.durability {
             Durability::Sync => "every confirm is synced",
             Durability::Write => "confirms are NOT synced: a power cut can lose messages",
@@ -190,10 +153,10 @@ impl Serve {
         let path = self.data_path().display();
         if self.as_nsqd {
             tracing::info!("{}; data in {path}; {promise}", weirmq_nsq::version_line("nsqd"));
-            return log_listeners(nsq_listeners(nsq), self.nsq.tcp_address.is_none());
+            return log_listeners(nsq_listeners(nsq), self.protocols.nsq.tcp_address.is_none());
         }
         let version = env!("CARGO_PKG_VERSION");
-        greet(&format!("Weir {version} is ready. Data is in {path}; {promise}."), nsq, kubemq);
+        greet(&format!("Weir {version} is ready. Data is in {path}; {promise}."), nsq, kubemq, amqp);
     }
 }
 

@@ -10,12 +10,12 @@ use anyhow::bail;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, CommandFactory, FromArgMatches, Id, Parser};
 use config_file::UnknownKeys;
-use weirmq_nsq::BuiltInLookupOptions;
 use weirmq_tools::{PROGRAMS, Program, Tool};
 
 use crate::import::Import;
 use crate::links::Links;
 use crate::lookup::Lookup;
+use crate::protocols::Protocols;
 use crate::serve::Serve;
 
 /// A message broker that never loses a confirmed message.
@@ -83,7 +83,7 @@ fn nsqd(flags: &[OsString]) -> anyhow::Result<Task> {
         .mut_arg("data_path", |arg| arg.default_value(".").help("Where messages are kept"))
         .mut_arg("log_prefix", |arg| arg.default_value("[nsqd] "));
     let built_in =
-        weirmq_kubemq::Options::augment_args(BuiltInLookupOptions::augment_args(Command::new("")));
+        Protocols::beyond_nsqd();
     let built_in: Vec<_> = built_in.get_arguments().map(Arg::get_id).collect();
     let command = command.mut_args(|arg| {
         let hidden = arg.is_hide_set() || built_in.contains(&arg.get_id());

@@ -40,6 +40,8 @@ pub struct Weir {
     pub lookupd_http: String,
     /// So has it alone.
     pub kubemq: String,
+    pub amqp: String,
+    pub amqps: String,
 }
 
 impl Weir {
@@ -79,6 +81,8 @@ impl Weir {
             lookupd_tcp,
             lookupd_http,
             kubemq: any(),
+            amqp: any(),
+            amqps: any(),
         }
     }
 
@@ -110,7 +114,7 @@ impl Weir {
     pub fn try_restart(&mut self) -> Result<(), ExitStatus> {
         self.kill();
         let host = format!("{}:", own_host());
-        let others = [&mut self.lookupd_tcp, &mut self.lookupd_http, &mut self.kubemq];
+        let others = [&mut self.lookupd_tcp, &mut self.lookupd_http, &mut self.kubemq, &mut self.amqp, &mut self.amqps];
         for address in [&mut self.tcp, &mut self.http, &mut self.https].into_iter().chain(others) {
             *address = address.replace("127.0.0.1:", &host);
         }
@@ -134,6 +138,8 @@ impl Weir {
         self.lookupd_tcp = self.announced("Lookupd TCP").unwrap_or_default();
         self.lookupd_http = self.announced("Lookupd HTTP").unwrap_or_default();
         self.kubemq = self.announced("KubeMQ").unwrap_or_default();
+        self.amqp = self.announced("AMQP").unwrap_or_default();
+        self.amqps = self.announced("AMQPS").unwrap_or_default();
         Ok(())
     }
 
@@ -148,6 +154,7 @@ impl Weir {
             command.args(["--discovery-tcp-address", &self.lookupd_tcp]);
             command.args(["--discovery-http-address", &self.lookupd_http]);
             command.args(["--kubemq-address", &self.kubemq]);
+            command.args(["--amqp-address", &self.amqp, "--amqps-address", &self.amqps]);
         }
         command.args(&self.flags);
         command

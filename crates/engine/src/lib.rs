@@ -30,7 +30,7 @@ pub use exchanges::{Binding, Destination, ExchangeKind, ExchangeSpec};
 pub use ids::{ChannelId, ConsumerId, MessageId, Offset, QUEUE_CHANNEL, ROOT, TopicId};
 pub use queue::Want;
 pub use record::{Entry, Lifetime};
-pub use rules::{ChannelRules, Label, Overflow, Retention, Rules};
+pub use rules::{ChannelRules, DeadLetterExchange, Label, Overflow, Retention, Rules};
 pub use settings::Settings;
 pub use signal::Signal;
 pub use subjects::{Fanout, Subjects, Subscriber};

@@ -100,10 +100,16 @@ pub struct ChannelRules {
     pub max_bytes: Option<u64>,
     pub overflow: Overflow,
     pub max_attempts: Option<u32>,
-    /// The exchange that dead messages go to, and the key if they are not to keep their own.
-    pub dead_letter: Option<(Arc<str>, Option<Arc<[u8]>>)>,
+    pub dead_letter: Option<DeadLetterExchange>,
     /// How many priorities there are above 0, and how many of a publisher's make one.
     pub priorities: (u8, u8),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeadLetterExchange {
+    pub name: Arc<str>,
+    /// With none, messages keep their own routing keys.
+    pub key: Option<Arc<[u8]>>,
 }
 
 /// What a full channel does. The numbers are part of the stored format.
@@ -139,7 +145,7 @@ impl ChannelRules {
         let (exchange, key) = self
             .dead_letter
             .as_ref()
-            .map(|(exchange, key)| (exchange.as_bytes(), key.as_deref()))
+            .map(|to| (to.name.as_bytes(), to.key.as_deref()))
             .unzip();
         for name in [exchange, key.flatten()] {
             codec::put(out, name.is_some().into());
@@ -163,7 +169,7 @@ impl ChannelRules {
             dead_letter: {
                 let exchange = if decode_flag(r)? { Some(decode_name(r)?) } else { None };
                 let key = if decode_flag(r)? { Some(r.bytes()?.into()) } else { None };
-                exchange.map(|exchange| (exchange, key))
+                exchange.map(|name| DeadLetterExchange { name, key })
             },
         })
     }

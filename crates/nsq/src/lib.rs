@@ -15,7 +15,7 @@ mod tcp;
 
 pub use lookup::{BuiltInLookupOptions, LookupOptions, LookupServer, LookupTimes};
 pub use node::{Config, Server, StartError, default_node_id};
-pub use options::{LogLevel, Options};
+pub use options::{LogLevel, Options, TlsRequired};
 
 /// The release of NSQ that Weir stands in for. Clients and nsqadmin compare it.
 pub const NSQ_VERSION: &str = "1.3.0";

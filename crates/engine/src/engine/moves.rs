@@ -14,7 +14,7 @@ use crate::delivery::Parcel;
 use crate::ids::{ChannelId, ConsumerId, TopicId};
 use crate::queue::Span;
 use crate::record::{Lifetime, Mark, Record};
-use crate::rules::Label;
+use crate::rules::{DeadLetterExchange, Label};
 use crate::time::Due;
 use crate::{Deliveries, Delivery, Now};
 
@@ -141,7 +141,7 @@ impl Engine {
         reason: Reason,
         now: Now,
     ) -> Option<()> {
-        let (exchange, key) = self.rules(channel)?.dead_letter.clone()?;
+        let DeadLetterExchange { name: exchange, key } = self.rules(channel)?.dead_letter.clone()?;
         let from = self.state.topics.get(&channel.topic)?;
         let (namespace, queue) = (from.namespace.clone(), from.name.clone());
         let death = Death {

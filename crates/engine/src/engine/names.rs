@@ -1,4 +1,4 @@
-//! Following the root namespace's topics and channels as they come and go, at a cost that does not grow with their
+//! Following public topics and channels as they come and go, at a cost that does not grow with their
 //! number.
 
 use std::sync::Arc;
@@ -6,13 +6,19 @@ use std::sync::Arc;
 use super::Engine;
 use crate::Signal;
 use crate::ids::ROOT;
-use crate::record::Record;
+use crate::record::{Lifetime, Record};
 
 /// A topic, or one of its channels. A topic sorts before its channels.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name {
     pub topic: Arc<str>,
     pub channel: Option<Arc<str>>,
+}
+
+/// Whether other nodes and their consumers are to hear of a topic. Discovery never forgets a name,
+/// and transient ones are made by the million.
+pub(super) fn is_public(namespace: &str, lifetime: Lifetime) -> bool {
+    namespace == ROOT && lifetime != Lifetime::Transient
 }
 
 pub(super) struct NameWatch {
@@ -37,11 +43,11 @@ impl Engine {
     pub(super) fn note_names(&mut self, record: &Record) -> Option<()> {
         let NameWatch { signal, changes } = self.name_watch.as_mut()?;
         signal.raise();
-        if let Record::CreateTopic { namespace, name, .. } = record {
+        if let Record::CreateTopic { namespace, name, lifetime, .. } = record {
             let created = (Name { topic: name.clone(), channel: None }, true);
-            return (**namespace == *ROOT).then(|| changes.push(created));
+            return is_public(namespace, *lifetime).then(|| changes.push(created));
         }
-        let topic = self.state.topics.get(&record.topic()).filter(|t| *t.namespace == *ROOT)?;
+        let topic = self.state.topics.get(&record.topic()).filter(|t| is_public(&t.namespace, t.lifetime))?;
         let mut note = |channel: Option<&Arc<str>>, exists| {
             changes.push((Name { topic: topic.name.clone(), channel: channel.cloned() }, exists));
         };

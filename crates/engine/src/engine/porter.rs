@@ -105,7 +105,8 @@ impl Engine {
             Job::MoveToTail
         };
         if messages.is_empty() {
-            (queue.due.shrink_to(64), queue.dead.shrink_to(64));
+            queue.due.shrink_to(64);
+            queue.dead.shrink_to(64);
             return None;
         }
         Some(Load { channel, job, messages })

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::names::is_public;
 use super::publish::Arrival;
 use super::timers::Timer;
 use super::{Engine, LiveTopic, Urgency};
@@ -33,10 +34,11 @@ impl Engine {
         self.queues.contains_key(&channel)
     }
 
-    /// Every root topic's name with its channels' names, in order.
+    /// Every public topic's name with its channels' names, in order.
     pub fn names(&self) -> Vec<(Arc<str>, Vec<Arc<str>>)> {
         let topics = self.state.names(ROOT).values().map(|id| &self.state.topics[id]);
         topics
+            .filter(|topic| is_public(&topic.namespace, topic.lifetime))
             .map(|topic| (topic.name.clone(), topic.channel_names.keys().cloned().collect()))
             .collect()
     }

@@ -1,0 +1,17 @@
+//! AMQP 0-9-1 as RabbitMQ serves it, translated to the engine. A vhost is a namespace, a queue is a
+//! topic's channel `default`, and a stream is a topic with retention.
+
+mod batch;
+mod connection;
+mod declaration;
+mod fault;
+mod login;
+mod node;
+mod options;
+mod routes;
+mod server;
+mod session;
+mod unacked;
+
+pub use options::Options;
+pub use server::Server;

@@ -1,0 +1,46 @@
+//! The routes that a connection has used, so that most publishes need no turn at the engine.
+
+use std::sync::atomic::Ordering;
+
+use foldhash::HashMap;
+use weirmq_engine::Route;
+use weirmq_wire::amqp::{Envelope, Table};
+
+use crate::fault::{Code, Result};
+use crate::node::Node;
+use crate::session::no_exchange;
+
+const MOST: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    /// By exchange and routing key, as they are on the wire.
+    known: HashMap<Box<[u8]>, Route>,
+    version: u64,
+}
+
+impl Routes {
+    /// `extra` is the keys from CC and BCC.
+    #[inline]
+    pub fn find(&mut self, node: &Node, vhost: &str, envelope: &Envelope<'_>, extra: &[&[u8]], headers: Table<'_>) -> Result<Route> {
+        let (version, address) = (node.routes_version.load(Ordering::Acquire), envelope.split().0);
+        if std::mem::replace(&mut self.version, version) != version || self.known.len() >= MOST {
+            self.known.clear();
+        }
+        if let Some(route) = self.known.get(address).filter(|_| extra.is_empty()) {
+            return Ok(route.clone());
+        }
+        let (name, keys) = (String::from_utf8_lossy(envelope.exchange()), [&[envelope.routing_key()], extra].concat());
+        let route = node.broker.with(|engine, _| match engine.exchange(vhost, &name) {
+            None if !name.is_empty() => Err(no_exchange(&name, vhost)),
+            Some(spec) if spec.internal => {
+                Err(Code::AccessRefused.because(format_args!("cannot publish to internal exchange '{name}' in vhost '{vhost}'")))
+            }
+            _ => Ok(engine.route(vhost, &name, &keys, headers)),
+        })?;
+        if extra.is_empty() && !route.by_headers {
+            self.known.insert(address.into(), route.clone());
+        }
+        Ok(route)
+    }
+}
