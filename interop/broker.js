@@ -26,7 +26,7 @@ export const cert = (name) => join(scratch, name);
 
 export async function serve(...flags) {
   const own = ["--data-path", mkdtempSync(join(scratch, "data-"))];
-  own.push("--discovery-tcp-address=", "--discovery-http-address=");
+  own.push("--discovery-tcp-address=", "--discovery-http-address=", "--amqp-address=", "--amqps-address=");
   own.push("--http-address=127.0.0.1:0", "--https-address=127.0.0.1:0");
   let child, exited;
   const broker = {

@@ -19,7 +19,7 @@ class Broker:
     def __init__(self, data, flags):
         self.command = [BINARY, "serve", "--data-path", data, *flags]
         self.command += [f"--{name}-address=127.0.0.1:0" for name in ("http", "https")]
-        self.command += ["--discovery-tcp-address=", "--discovery-http-address="]
+        self.command += ["--discovery-tcp-address=", "--discovery-http-address=", "--amqp-address=", "--amqps-address="]
         self.tcp = self.kubemq = "127.0.0.1:0"
         self.start()
 

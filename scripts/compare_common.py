@@ -38,7 +38,7 @@ class Settings:
 
     def serve(self, home: Path, **addresses: str) -> list[str]:
         """The command for Weir, with any port that is not named left to the system."""
-        ports = ["tcp", "http", "https", "discovery_tcp", "discovery_http", "kubemq"]
+        ports = ["tcp", "http", "https", "discovery_tcp", "discovery_http", "kubemq", "amqp", "amqps"]
         command = [str(self.weir), "serve", f"--bind={self.host}", f"--data-path={home / 'data'}"]
         for port in ports:
             address = addresses.get(port, f"{self.host}:0")

@@ -13,7 +13,12 @@ pub fn nsq_listeners(nsq: &weirmq_nsq::Server) -> impl Iterator<Item = (&'static
 }
 
 /// What `weir serve` prints.
-pub fn greet(headline: &str, nsq: &weirmq_nsq::Server, kubemq: &weirmq_kubemq::Server, amqp: &weirmq_amqp::Server) {
+pub fn greet(
+    headline: &str,
+    nsq: &weirmq_nsq::Server,
+    kubemq: &weirmq_kubemq::Server,
+    amqp: &weirmq_amqp::Server,
+) {
     let mut text = format!("{headline}\n\n");
     for (name, listener) in nsq_listeners(nsq) {
         _ = writeln!(text, "  NSQ {name:9} {listener}");

@@ -31,9 +31,11 @@ impl Protocols {
         if as_nsqd {
             return;
         }
-        let (by_auth, by_jwt) = (!nsq.auth_http_addresses.is_empty(), kubemq.kubemq_jwt_key.is_some());
+        let (by_auth, by_jwt) =
+            (!nsq.auth_http_addresses.is_empty(), kubemq.kubemq_jwt_key.is_some());
         let by_users = !amqp.amqp_user.is_empty();
-        let needs_tls = nsq.tls_required != TlsRequired::False || !nsq.tls_client_auth_policy.is_empty();
+        let needs_tls =
+            nsq.tls_required != TlsRequired::False || !nsq.tls_client_auth_policy.is_empty();
         // As in nsqd, AUTH alone leaves HTTP open.
         let (any, beyond_nsq) = (by_auth || by_jwt || by_users, by_jwt || by_users);
         let mut closed = Vec::new();
@@ -66,6 +68,10 @@ impl Protocols {
     /// What `/config` answers for the protocols other than NSQ.
     pub fn config_keys(&self) -> Map<String, Value> {
         let all = [serde_json::to_value(&self.kubemq), serde_json::to_value(&self.amqp)];
-        all.into_iter().flatten().filter_map(|options| options.as_object().cloned()).flatten().collect()
+        all.into_iter()
+            .flatten()
+            .filter_map(|options| options.as_object().cloned())
+            .flatten()
+            .collect()
     }
 }

@@ -66,7 +66,10 @@ impl Serve {
             report(panic);
             std::process::abort();
         }));
-        let logs = logging::start(logging::level(self.protocols.nsq.log_level), &self.protocols.nsq.log_prefix);
+        let logs = logging::start(
+            logging::level(self.protocols.nsq.log_level),
+            &self.protocols.nsq.log_prefix,
+        );
         let runtime = runtime(self.threads)?;
         let outcome = runtime.block_on(self.serve(logs));
         runtime.shutdown_background();
@@ -88,13 +91,19 @@ impl Serve {
             let Some(()) = imported.await.transpose()? else { return Ok(()) };
             let nsq = Server::bind(config, broker.clone())?;
             let kubemq = weirmq_kubemq::Server::bind(kubemq, broker.clone(), nsq.topic_maker())?;
-            let amqp = weirmq_amqp::Server::bind(self.protocols.amqp.clone(), tls, broker, nsq.topic_maker())?;
+            let amqp = weirmq_amqp::Server::bind(
+                self.protocols.amqp.clone(),
+                tls,
+                broker,
+                nsq.topic_maker(),
+            )?;
             self.announce(&nsq, &kubemq, &amqp);
             tokio::spawn(logs.follow(nsq.log_level()));
             // Tasks of their own, so that accepting stays on the threads that serve.
             let ((), (), ()) = tokio::try_join!(
                 tokio::spawn(nsq.run(stop.clone())),
-                tokio::spawn(kubemq.run(stop.clone())), tokio::spawn(amqp.run(stop.clone()))
+                tokio::spawn(kubemq.run(stop.clone())),
+                tokio::spawn(amqp.run(stop.clone()))
             )?;
             Ok(())
         })
@@ -156,7 +165,12 @@ impl Serve {
             return log_listeners(nsq_listeners(nsq), self.protocols.nsq.tcp_address.is_none());
         }
         let version = env!("CARGO_PKG_VERSION");
-        greet(&format!("Weir {version} is ready. Data is in {path}; {promise}."), nsq, kubemq, amqp);
+        greet(
+            &format!("Weir {version} is ready. Data is in {path}; {promise}."),
+            nsq,
+            kubemq,
+            amqp,
+        );
     }
 }
 

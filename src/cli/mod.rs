@@ -82,8 +82,7 @@ fn nsqd(flags: &[OsString]) -> anyhow::Result<Task> {
         .about("Weir as nsqd: the same flags and ports, with every confirm synced")
         .mut_arg("data_path", |arg| arg.default_value(".").help("Where messages are kept"))
         .mut_arg("log_prefix", |arg| arg.default_value("[nsqd] "));
-    let built_in =
-        Protocols::beyond_nsqd();
+    let built_in = Protocols::beyond_nsqd();
     let built_in: Vec<_> = built_in.get_arguments().map(Arg::get_id).collect();
     let command = command.mut_args(|arg| {
         let hidden = arg.is_hide_set() || built_in.contains(&arg.get_id());

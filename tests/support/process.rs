@@ -114,7 +114,13 @@ impl Weir {
     pub fn try_restart(&mut self) -> Result<(), ExitStatus> {
         self.kill();
         let host = format!("{}:", own_host());
-        let others = [&mut self.lookupd_tcp, &mut self.lookupd_http, &mut self.kubemq, &mut self.amqp, &mut self.amqps];
+        let others = [
+            &mut self.lookupd_tcp,
+            &mut self.lookupd_http,
+            &mut self.kubemq,
+            &mut self.amqp,
+            &mut self.amqps,
+        ];
         for address in [&mut self.tcp, &mut self.http, &mut self.https].into_iter().chain(others) {
             *address = address.replace("127.0.0.1:", &host);
         }

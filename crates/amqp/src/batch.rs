@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use weirmq_engine::{Engine, Index, Message, MessageId, Now, Route, Runs, Settlement, Terms, TopicId};
+use weirmq_engine::{
+    Engine, Index, Message, MessageId, Now, Route, Runs, Settlement, Terms, TopicId,
+};
 
 /// A publish that is to be confirmed: its channel and its number there.
 pub(crate) type Ticket = (u16, u64);
@@ -63,16 +65,36 @@ impl Batch {
 
     /// `expected` is about how many bytes may follow.
     #[inline]
-    pub fn add(&mut self, route: Route, terms: Terms, message: Message<'_>, ticket: Option<Ticket>, expected: usize) {
+    pub fn add(
+        &mut self,
+        route: Route,
+        terms: Terms,
+        message: Message<'_>,
+        ticket: Option<Ticket>,
+        expected: usize,
+    ) {
         const GROUP_OVERHEAD: u64 = 256;
         self.size += (8 + message.attributes.len() + message.body.len()) as u64;
-        let fits = |&at: &usize| self.groups[at].route.queues == route.queues && self.groups[at].terms == terms;
+        let fits = |&at: &usize| {
+            self.groups[at].route.queues == route.queues && self.groups[at].terms == terms
+        };
         // Joining an earlier group must not take a message ahead of another on any queue.
         let earlier = || {
             let at = *self.latest.get(route.queues.first()?)?;
-            route.queues.iter().all(|queue| self.latest.get(queue) == Some(&at)).then_some(at).filter(fits)
+            route
+                .queues
+                .iter()
+                .all(|queue| self.latest.get(queue) == Some(&at))
+                .then_some(at)
+                .filter(fits)
         };
-        let at = self.groups.len().checked_sub(1).filter(fits).or_else(earlier).unwrap_or(self.groups.len());
+        let at = self
+            .groups
+            .len()
+            .checked_sub(1)
+            .filter(fits)
+            .or_else(earlier)
+            .unwrap_or(self.groups.len());
         if at == self.groups.len() {
             self.size += GROUP_OVERHEAD;
             self.latest.extend(route.queues.iter().map(|&queue| (queue, at)));
@@ -94,7 +116,9 @@ impl Batch {
     #[inline]
     pub fn add_settled(&mut self, consumer: u64, ids: Range<MessageId>, how: Settlement) {
         match self.settled.last_mut() {
-            Some(last) if (last.consumer, last.ids.end, last.how) == (consumer, ids.start, how) => last.ids.end = ids.end,
+            Some(last) if (last.consumer, last.ids.end, last.how) == (consumer, ids.start, how) => {
+                last.ids.end = ids.end
+            }
             _ => self.settled.push(Settled { consumer, ids, how }),
         }
     }
@@ -115,7 +139,9 @@ impl Batch {
     pub fn enqueue(&mut self, engine: &mut Engine, now: Now) -> (Index, BTreeSet<Ticket>) {
         let (mut index, mut refused) = (Index::default(), BTreeSet::new());
         for Group { route, terms, mut runs, tickets } in self.groups.drain(..) {
-            let refuse = |places: Range<u64>| refused.extend(places.filter_map(|at| *tickets.get(at as usize)?));
+            let refuse = |places: Range<u64>| {
+                refused.extend(places.filter_map(|at| *tickets.get(at as usize)?))
+            };
             index = index.max(engine.enqueue(&route, &mut runs, terms, refuse, now));
         }
         self.latest.clear();

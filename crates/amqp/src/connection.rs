@@ -52,7 +52,9 @@ pub(crate) async fn serve(node: Arc<Node>, accepted: weirmq_access::Connection, 
     if let Some(tls) = node.tls.as_ref().filter(|_| tls) {
         match tls.accept(stream).await {
             Ok((secure, _)) => stream = secure,
-            Err(error) => return tracing::warn!("closing {peer}: the TLS handshake failed: {error}"),
+            Err(error) => {
+                return tracing::warn!("closing {peer}: the TLS handshake failed: {error}");
+            }
         }
     }
     let mut socket = Socket::new(stream);
@@ -110,7 +112,11 @@ async fn close(mut socket: Socket, fault: Option<Fault>) -> io::Result<()> {
 impl Connection {
     fn new(mut socket: Socket, session: Session) -> Self {
         let time = Some(session.terms.heartbeat).filter(|time| !time.is_zero());
-        socket.set_pulse(time.map(|time| Pulse { interval: time / 2, silence: time * 5 / 2, stall: None }));
+        socket.set_pulse(time.map(|time| Pulse {
+            interval: time / 2,
+            silence: time * 5 / 2,
+            stall: None,
+        }));
         socket.heard();
         Self {
             socket,
@@ -141,7 +147,10 @@ impl Connection {
             if self.is_stopping {
                 return Err(Code::ConnectionForced.because("the broker is shutting down").into());
             }
-            let delivered = self.session.deliver(&mut self.socket.output, if can_write { BUDGET } else { 0 }).await?;
+            let delivered = self
+                .session
+                .deliver(&mut self.socket.output, if can_write { BUDGET } else { 0 })
+                .await?;
             if delivered && self.session.terms.client.is_librabbitmq {
                 self.nudge = Some((Instant::now() + NUDGES.start, NUDGES.start));
             }
@@ -216,7 +225,8 @@ impl Connection {
         if let Poll::Ready(due) = self.socket.poll_pulse(cx)? {
             (woken, beat) = (true, due);
         }
-        if let Some(at) = self.nudge.map(|(at, _)| at).into_iter().chain(self.session.alarm()).min() {
+        if let Some(at) = self.nudge.map(|(at, _)| at).into_iter().chain(self.session.alarm()).min()
+        {
             if at < self.alarm.deadline() || self.alarm.is_elapsed() {
                 self.alarm.as_mut().reset(at);
             }

@@ -20,7 +20,8 @@ pub(crate) enum Kind {
     Stream = 4,
 }
 
-const KINDS: [(Kind, &str); 3] = [(Kind::Classic, "classic"), (Kind::Quorum, "quorum"), (Kind::Stream, "stream")];
+const KINDS: [(Kind, &str); 3] =
+    [(Kind::Classic, "classic"), (Kind::Quorum, "quorum"), (Kind::Stream, "stream")];
 const CLASSIC: u8 = Kind::Classic as u8;
 const QUORUM: u8 = Kind::Quorum as u8;
 const STREAM: u8 = Kind::Stream as u8;
@@ -43,7 +44,11 @@ const KNOWN: [(&str, u8, Form); 24] = [
     ("x-expires", CLASSIC | QUORUM, Form::Integer(1, LONGEST_TTL)),
     ("x-max-length", CLASSIC | QUORUM, COUNT),
     ("x-max-length-bytes", CLASSIC | QUORUM | STREAM, COUNT),
-    ("x-overflow", CLASSIC | QUORUM, Form::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"])),
+    (
+        "x-overflow",
+        CLASSIC | QUORUM,
+        Form::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]),
+    ),
     ("x-max-priority", CLASSIC, Form::Integer(0, 255)),
     ("x-dead-letter-exchange", CLASSIC | QUORUM, Form::Name),
     ("x-dead-letter-routing-key", CLASSIC | QUORUM, Form::Name),
@@ -55,7 +60,11 @@ const KNOWN: [(&str, u8, Form); 24] = [
     ("x-queue-mode", CLASSIC, Form::OneOf(&["default", "lazy"])),
     ("x-queue-version", CLASSIC, Form::Integer(1, 2)),
     ("x-queue-master-locator", CLASSIC, Form::Name),
-    ("x-queue-leader-locator", CLASSIC | QUORUM | STREAM, Form::OneOf(&["client-local", "balanced", "random", "least-leaders"])),
+    (
+        "x-queue-leader-locator",
+        CLASSIC | QUORUM | STREAM,
+        Form::OneOf(&["client-local", "balanced", "random", "least-leaders"]),
+    ),
     ("x-quorum-initial-group-size", QUORUM, COUNT),
     ("x-quorum-target-group-size", QUORUM, COUNT),
     ("x-max-in-memory-length", QUORUM, COUNT),
@@ -69,11 +78,23 @@ impl Form {
     /// Gives what is wrong, if anything.
     fn fault(&self, value: Value<'_>) -> Option<String> {
         let (good, wanted) = match self {
-            Self::Integer(least, most) => (value.as_integer().is_some_and(|n| (*least..=*most).contains(&n)), format!("an integer from {least} to {most}")),
+            Self::Integer(least, most) => (
+                value.as_integer().is_some_and(|n| (*least..=*most).contains(&n)),
+                format!("an integer from {least} to {most}"),
+            ),
             Self::Flag => (value.as_bool().is_some(), "a boolean".into()),
-            Self::Name => (value.as_str().is_some_and(|name| name.len() <= 255), "a string of 255 bytes at most".into()),
-            Self::OneOf(words) => (value.as_str().is_some_and(|word| words.contains(&word)), format!("one of {}", words.join(", "))),
-            Self::Age => (value.as_str().and_then(age).is_some(), "a number and one of Y, M, D, h, m, s".into()),
+            Self::Name => (
+                value.as_str().is_some_and(|name| name.len() <= 255),
+                "a string of 255 bytes at most".into(),
+            ),
+            Self::OneOf(words) => (
+                value.as_str().is_some_and(|word| words.contains(&word)),
+                format!("one of {}", words.join(", ")),
+            ),
+            Self::Age => (
+                value.as_str().and_then(age).is_some(),
+                "a number and one of Y, M, D, h, m, s".into(),
+            ),
         };
         (!good).then(|| format!("it must be {wanted}"))
     }
@@ -83,7 +104,8 @@ impl Form {
 pub(crate) fn age(text: &str) -> Option<Duration> {
     const DAY: u64 = 86_400;
     let units = [('Y', 365 * DAY), ('M', 30 * DAY), ('D', DAY), ('h', 3600), ('m', 60), ('s', 1)];
-    let seconds = |(unit, each): (char, u64)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(each);
+    let seconds =
+        |(unit, each): (char, u64)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(each);
     units.into_iter().find_map(seconds).filter(|&seconds| seconds > 0).map(Duration::from_secs)
 }
 
@@ -98,24 +120,44 @@ pub(crate) struct Declaration<'a> {
 
 impl<'a> Declaration<'a> {
     /// `what` names the queue in a fault.
-    pub fn new([durable, exclusive, auto_delete]: [bool; 3], arguments: Table<'a>, what: &str) -> Result<Self> {
+    pub fn new(
+        [durable, exclusive, auto_delete]: [bool; 3],
+        arguments: Table<'a>,
+        what: &str,
+    ) -> Result<Self> {
         let invalid = |key: &str, why: &str| format!("invalid arg '{key}' for {what}: {why}");
         let asked = arguments.get("x-queue-type").map_or(Some("classic"), Value::as_str);
-        let Some((kind, kind_name)) = KINDS.into_iter().find(|&(_, name)| Some(name) == asked) else {
-            return precondition(invalid("x-queue-type", "it must be one of classic, quorum, stream"));
+        let Some((kind, kind_name)) = KINDS.into_iter().find(|&(_, name)| Some(name) == asked)
+        else {
+            return precondition(invalid(
+                "x-queue-type",
+                "it must be one of classic, quorum, stream",
+            ));
         };
         for (key, kinds, form) in &KNOWN {
             let Some(value) = arguments.get(key) else { continue };
-            let misplaced = (kinds & kind as u8 == 0).then(|| format!("a {kind_name} queue does not take it"));
+            let misplaced =
+                (kinds & kind as u8 == 0).then(|| format!("a {kind_name} queue does not take it"));
             if let Some(why) = form.fault(value).or(misplaced) {
                 return precondition(invalid(key, &why));
             }
         }
-        if arguments.get("x-dead-letter-routing-key").is_some() && arguments.get("x-dead-letter-exchange").is_none() {
-            return precondition(invalid("x-dead-letter-routing-key", "it needs x-dead-letter-exchange"));
+        if arguments.get("x-dead-letter-routing-key").is_some()
+            && arguments.get("x-dead-letter-exchange").is_none()
+        {
+            return precondition(invalid(
+                "x-dead-letter-routing-key",
+                "it needs x-dead-letter-exchange",
+            ));
         }
-        let forbidden = [(exclusive, "exclusive-owner"), (auto_delete, "auto-delete"), (!durable, "non-durable")];
-        if let Some((_, property)) = forbidden.into_iter().find(|&(set, _)| set && kind != Kind::Classic) {
+        let forbidden = [
+            (exclusive, "exclusive-owner"),
+            (auto_delete, "auto-delete"),
+            (!durable, "non-durable"),
+        ];
+        if let Some((_, property)) =
+            forbidden.into_iter().find(|&(set, _)| set && kind != Kind::Classic)
+        {
             return precondition(format_args!("invalid property '{property}' for {what}"));
         }
         Ok(Self { kind, durable: durable && !exclusive, exclusive, auto_delete, arguments })
@@ -124,7 +166,12 @@ impl<'a> Declaration<'a> {
     /// The kind, three flags, and the known arguments.
     pub fn stored(&self) -> BytesMut {
         let mut out = BytesMut::new();
-        out.put_slice(&[self.kind as u8, self.durable.into(), self.exclusive.into(), self.auto_delete.into()]);
+        out.put_slice(&[
+            self.kind as u8,
+            self.durable.into(),
+            self.exclusive.into(),
+            self.auto_delete.into(),
+        ]);
         self.arguments.copy_to(&mut out, |key| KNOWN.iter().any(|known| known.0.as_bytes() == key));
         out
     }
@@ -133,16 +180,27 @@ impl<'a> Declaration<'a> {
     pub fn from_stored(stored: &'a [u8]) -> Option<Self> {
         let (&[kind, durable, exclusive, auto_delete], arguments) = stored.split_first_chunk()?;
         let (kind, _) = KINDS.into_iter().find(|&(known, _)| known as u8 == kind)?;
-        Some(Self { kind, durable: durable == 1, exclusive: exclusive == 1, auto_delete: auto_delete == 1, arguments: Table(arguments) })
+        Some(Self {
+            kind,
+            durable: durable == 1,
+            exclusive: exclusive == 1,
+            auto_delete: auto_delete == 1,
+            arguments: Table(arguments),
+        })
     }
 
     pub fn check_same(&self, current: &Declaration<'_>, what: &str) -> Result {
-        let kind = |kind| KINDS.into_iter().find(|known| known.0 == kind).map_or("", |known| known.1);
+        let kind =
+            |kind| KINDS.into_iter().find(|known| known.0 == kind).map_or("", |known| known.1);
         same("durable", what, self.durable, current.durable)?;
         same("auto_delete", what, self.auto_delete, current.auto_delete)?;
         same("x-queue-type", what, kind(self.kind), kind(current.kind))?;
-        let shown = |arguments: Table<'_>, key| arguments.get(key).map_or("none".into(), |value| format!("'{value}'"));
-        KNOWN.iter().try_for_each(|(key, ..)| differ(key, what, shown(self.arguments, key), shown(current.arguments, key)))
+        let shown = |arguments: Table<'_>, key| {
+            arguments.get(key).map_or("none".into(), |value| format!("'{value}'"))
+        };
+        KNOWN.iter().try_for_each(|(key, ..)| {
+            differ(key, what, shown(self.arguments, key), shown(current.arguments, key))
+        })
     }
 
     fn number(&self, key: &str) -> Option<u64> {
@@ -162,7 +220,8 @@ impl<'a> Declaration<'a> {
         ChannelRules {
             due_to_tail: true,
             prompt_expiry: true,
-            single_active: self.arguments.get("x-single-active-consumer").and_then(Value::as_bool) == Some(true),
+            single_active: self.arguments.get("x-single-active-consumer").and_then(Value::as_bool)
+                == Some(true),
             ttl: self.millis("x-message-ttl"),
             unused_ttl: self.millis("x-expires"),
             max_length: self.number("x-max-length"),
@@ -173,8 +232,12 @@ impl<'a> Declaration<'a> {
                 _ => Overflow::DropHead,
             },
             // The limit counts redeliveries.
-            max_attempts: self.number("x-delivery-limit").and_then(|limit| (limit + 1).try_into().ok()),
-            dead_letter: self.text("x-dead-letter-exchange").map(|name| DeadLetterExchange { name: name.into(), key }),
+            max_attempts: self
+                .number("x-delivery-limit")
+                .and_then(|limit| (limit + 1).try_into().ok()),
+            dead_letter: self
+                .text("x-dead-letter-exchange")
+                .map(|name| DeadLetterExchange { name: name.into(), key }),
             priorities: match self.kind {
                 // It has two: up to 4, and above.
                 Kind::Quorum => (1, 5),
@@ -184,7 +247,11 @@ impl<'a> Declaration<'a> {
     }
 
     pub fn retention(&self) -> Retention {
-        Retention { age: self.text("x-max-age").and_then(age), bytes: self.number("x-max-length-bytes"), count: None }
+        Retention {
+            age: self.text("x-max-age").and_then(age),
+            bytes: self.number("x-max-length-bytes"),
+            count: None,
+        }
     }
 }
 
@@ -197,5 +264,7 @@ fn differ(key: &str, what: &str, received: String, current: String) -> Result {
     if received == current {
         return Ok(());
     }
-    precondition(format_args!("inequivalent arg '{key}' for {what}: received {received} but current is {current}"))
+    precondition(format_args!(
+        "inequivalent arg '{key}' for {what}: received {received} but current is {current}"
+    ))
 }

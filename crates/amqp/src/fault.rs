@@ -73,7 +73,10 @@ impl Fault {
 
     /// On channel 0 it closes the connection.
     pub fn put_close(&self, out: &mut BytesMut, channel: u16) {
-        let (close, text) = (if channel == 0 { method::CONNECTION_CLOSE } else { method::CHANNEL_CLOSE }, self.text());
+        let (close, text) = (
+            if channel == 0 { method::CONNECTION_CLOSE } else { method::CHANNEL_CLOSE },
+            self.text(),
+        );
         put_method(out, channel, close, |out| {
             out.put_u16(self.code as u16);
             out.put_short(&text[..text.floor_char_boundary(255)]);

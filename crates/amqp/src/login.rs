@@ -8,7 +8,9 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes, BytesMut};
 use subtle::ConstantTimeEq;
 use weirmq_access::{Peer, Read, Socket};
-use weirmq_wire::amqp::{self, Frame, PROTOCOL_HEADER, Put, Reader, Table, Value, method, put_method};
+use weirmq_wire::amqp::{
+    self, Frame, PROTOCOL_HEADER, Put, Reader, Table, Value, method, put_method,
+};
 
 use crate::fault::{Code, Fault, Result};
 use crate::node::Node;
@@ -109,7 +111,13 @@ pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Resu
     let arguments = expect(socket, method::CONNECTION_START_OK).await?;
     let mut reader = Reader(&arguments);
     let (properties, mechanism, response) = (reader.table()?, reader.name()?, reader.long()?);
-    let can = |what| properties.get("capabilities").and_then(Value::as_table).and_then(|all| all.get(what)?.as_bool()) == Some(true);
+    let can = |what| {
+        properties
+            .get("capabilities")
+            .and_then(Value::as_table)
+            .and_then(|all| all.get(what)?.as_bool())
+            == Some(true)
+    };
     let product = properties.get("product").and_then(Value::as_str);
     let client = Client {
         cancel_notify: can("consumer_cancel_notify"),
@@ -117,9 +125,11 @@ pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Resu
         is_py_amqp: product == Some("py-amqp"),
         is_librabbitmq: product == Some("rabbitmq-c"),
     };
-    let user = authenticate(node, peer, mechanism, response).map_err(|fault| match can("authentication_failure_close") {
-        true => Refusal::Fault(fault),
-        false => Refusal::Broken(io::Error::other(fault.to_string())),
+    let user = authenticate(node, peer, mechanism, response).map_err(|fault| {
+        match can("authentication_failure_close") {
+            true => Refusal::Fault(fault),
+            false => Refusal::Broken(io::Error::other(fault.to_string())),
+        }
     })?;
     put_method(&mut socket.output.frames, 0, method::CONNECTION_TUNE, |out| {
         out.put_u16(CHANNEL_MAX);
@@ -134,7 +144,9 @@ pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Resu
     let channel_max = if channel_max == 0 { CHANNEL_MAX } else { channel_max };
     let frame_max = if frame_max == 0 { FRAME_MAX } else { frame_max };
     if channel_max > CHANNEL_MAX || !(LEAST_FRAME_MAX..=FRAME_MAX).contains(&frame_max) {
-        let why = format_args!("channel_max may be {CHANNEL_MAX} at most, and frame_max {LEAST_FRAME_MAX} to {FRAME_MAX}");
+        let why = format_args!(
+            "channel_max may be {CHANNEL_MAX} at most, and frame_max {LEAST_FRAME_MAX} to {FRAME_MAX}"
+        );
         return Err(Code::NotAllowed.because(why).in_method(method::CONNECTION_TUNE_OK).into());
     }
 
@@ -146,7 +158,14 @@ pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Resu
     }
     put_method(&mut socket.output.frames, 0, method::CONNECTION_OPEN_OK, |out| out.put_short(""));
     let heartbeat = Duration::from_secs(heartbeat.into());
-    Ok(Terms { user, vhost: vhost.into(), channel_max, frame_max: frame_max as usize, heartbeat, client })
+    Ok(Terms {
+        user,
+        vhost: vhost.into(),
+        channel_max,
+        frame_max: frame_max as usize,
+        heartbeat,
+        client,
+    })
 }
 
 fn put_start(node: &Node, out: &mut BytesMut) {
@@ -155,7 +174,9 @@ fn put_start(node: &Node, out: &mut BytesMut) {
         out.put_nested(|properties| {
             properties.put_short("capabilities");
             properties.put_u8(b'F');
-            properties.put_nested(|all| CAPABILITIES.iter().for_each(|one| all.put_entry(one, Value::TRUE)));
+            properties.put_nested(|all| {
+                CAPABILITIES.iter().for_each(|one| all.put_entry(one, Value::TRUE))
+            });
             for (key, text) in [
                 ("cluster_name", &*node.hostname),
                 ("copyright", "The Weir authors"),
@@ -184,14 +205,24 @@ fn authenticate(node: &Node, peer: Peer, mechanism: &str, response: &[u8]) -> Re
         }
         "AMQPLAIN" => (entry("LOGIN"), entry("PASSWORD")),
         "ANONYMOUS" => (Some(GUEST.as_bytes()), Some(GUEST.as_bytes())),
-        _ => return Err(Code::CommandInvalid.because(format_args!("unknown authentication mechanism '{mechanism}'"))),
+        _ => {
+            return Err(Code::CommandInvalid
+                .because(format_args!("unknown authentication mechanism '{mechanism}'")));
+        }
     };
     let (name, password) = (name.unwrap_or_default(), password.unwrap_or_default());
     let users = &node.options.amqp_user;
-    let mut users = users.iter().map(|(name, password)| (&**name, &**password)).chain(users.is_empty().then_some((GUEST, GUEST)));
+    let mut users = users
+        .iter()
+        .map(|(name, password)| (&**name, &**password))
+        .chain(users.is_empty().then_some((GUEST, GUEST)));
     let is_local = peer.0.is_none_or(|address| address.ip().is_loopback());
-    let refusal = match users.find(|user| user.0.as_bytes() == name && user.1.as_bytes().ct_eq(password).into()) {
-        Some((GUEST, _)) if !is_local => "user 'guest' can only connect from loopback; --amqp-user adds another".into(),
+    let refusal = match users
+        .find(|user| user.0.as_bytes() == name && user.1.as_bytes().ct_eq(password).into())
+    {
+        Some((GUEST, _)) if !is_local => {
+            "user 'guest' can only connect from loopback; --amqp-user adds another".into()
+        }
         Some((name, _)) => return Ok(name.into()),
         None => format!("Login was refused using authentication mechanism {mechanism}"),
     };

@@ -7,7 +7,9 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use weirmq_access::Tls;
-use weirmq_engine::{Broker, ChannelId, ExchangeKind, ExchangeSpec, ROOT, Subjects, TopicId, TopicMaker};
+use weirmq_engine::{
+    Broker, ChannelId, ExchangeKind, ExchangeSpec, ROOT, Subjects, TopicId, TopicMaker,
+};
 
 use crate::Options;
 
@@ -44,11 +46,26 @@ impl Node {
     /// Gives each vhost the exchanges that clients expect to find.
     pub fn declare_built_ins(&self) {
         use ExchangeKind::*;
-        let all = [("direct", Direct), ("fanout", Fanout), ("topic", Topic), ("headers", Headers), ("match", Headers), ("rabbitmq.trace", Topic), ("rabbitmq.log", Topic)];
+        let all = [
+            ("direct", Direct),
+            ("fanout", Fanout),
+            ("topic", Topic),
+            ("headers", Headers),
+            ("match", Headers),
+            ("rabbitmq.trace", Topic),
+            ("rabbitmq.log", Topic),
+        ];
         self.broker.with(|engine, _| {
-            for (vhost, (name, kind)) in self.vhosts().flat_map(|vhost| all.map(|one| (vhost, one))) {
+            for (vhost, (name, kind)) in self.vhosts().flat_map(|vhost| all.map(|one| (vhost, one)))
+            {
                 let internal = name.starts_with("rabbitmq.");
-                let spec = ExchangeSpec { kind, durable: true, auto_delete: false, internal, alternate: None };
+                let spec = ExchangeSpec {
+                    kind,
+                    durable: true,
+                    auto_delete: false,
+                    internal,
+                    alternate: None,
+                };
                 engine.create_exchange(vhost, &format!("amq.{name}"), spec);
             }
         });

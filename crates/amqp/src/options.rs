@@ -39,7 +39,8 @@ fn vhost(text: &str) -> Result<String, &'static str> {
 }
 
 fn user(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once(':').filter(|(name, password)| !name.is_empty() && !password.is_empty());
+    let parts =
+        text.split_once(':').filter(|(name, password)| !name.is_empty() && !password.is_empty());
     parts.map(|(name, password)| (name.into(), password.into())).ok_or("it must be NAME:PASSWORD")
 }
 
@@ -50,5 +51,7 @@ fn heartbeat(text: &str) -> Result<Duration, String> {
 }
 
 fn message_size(text: &str) -> Result<ByteSize, String> {
-    Some(text.parse()?).filter(|&size| size <= ByteSize::mib(512)).ok_or("it must be 512MiB at most".into())
+    Some(text.parse()?)
+        .filter(|&size| size <= ByteSize::mib(512))
+        .ok_or("it must be 512MiB at most".into())
 }

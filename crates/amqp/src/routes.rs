@@ -22,7 +22,14 @@ pub(crate) struct Routes {
 impl Routes {
     /// `extra` is the keys from CC and BCC.
     #[inline]
-    pub fn find(&mut self, node: &Node, vhost: &str, envelope: &Envelope<'_>, extra: &[&[u8]], headers: Table<'_>) -> Result<Route> {
+    pub fn find(
+        &mut self,
+        node: &Node,
+        vhost: &str,
+        envelope: &Envelope<'_>,
+        extra: &[&[u8]],
+        headers: Table<'_>,
+    ) -> Result<Route> {
         let (version, address) = (node.routes_version.load(Ordering::Acquire), envelope.split().0);
         if std::mem::replace(&mut self.version, version) != version || self.known.len() >= MOST {
             self.known.clear();
@@ -30,12 +37,15 @@ impl Routes {
         if let Some(route) = self.known.get(address).filter(|_| extra.is_empty()) {
             return Ok(route.clone());
         }
-        let (name, keys) = (String::from_utf8_lossy(envelope.exchange()), [&[envelope.routing_key()], extra].concat());
+        let (name, keys) = (
+            String::from_utf8_lossy(envelope.exchange()),
+            [&[envelope.routing_key()], extra].concat(),
+        );
         let route = node.broker.with(|engine, _| match engine.exchange(vhost, &name) {
             None if !name.is_empty() => Err(no_exchange(&name, vhost)),
-            Some(spec) if spec.internal => {
-                Err(Code::AccessRefused.because(format_args!("cannot publish to internal exchange '{name}' in vhost '{vhost}'")))
-            }
+            Some(spec) if spec.internal => Err(Code::AccessRefused.because(format_args!(
+                "cannot publish to internal exchange '{name}' in vhost '{vhost}'"
+            ))),
             _ => Ok(engine.route(vhost, &name, &keys, headers)),
         })?;
         if extra.is_empty() && !route.by_headers {

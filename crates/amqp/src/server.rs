@@ -18,9 +18,15 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn bind(options: Options, tls: Option<Tls>, broker: Broker, topics: TopicMaker) -> Result<Self, ListenError> {
+    pub fn bind(
+        options: Options,
+        tls: Option<Tls>,
+        broker: Broker,
+        topics: TopicMaker,
+    ) -> Result<Self, ListenError> {
         let plain = Listener::bind_if(options.amqp_address.as_deref(), "amqp-address")?;
-        let secure = Listener::bind_if(tls.as_ref().and(options.amqps_address.as_deref()), "amqps-address")?;
+        let secure =
+            Listener::bind_if(tls.as_ref().and(options.amqps_address.as_deref()), "amqps-address")?;
         let node = Node {
             routes_version: broker.with(|engine, _| engine.routes_version()),
             broker,
@@ -44,7 +50,9 @@ impl Server {
         let Self { node, plain, secure } = self;
         let run = |listener: Option<Listener>, tls: bool| {
             let (node, serve) = (&node, connection::serve);
-            OptionFuture::from(listener.map(|listener| listener.run(&node.stopping, move |accepted| serve(node.clone(), accepted, tls))))
+            OptionFuture::from(listener.map(|listener| {
+                listener.run(&node.stopping, move |accepted| serve(node.clone(), accepted, tls))
+            }))
         };
         tokio::join!(run(plain, false), run(secure, true), async {
             stop.cancelled().await;

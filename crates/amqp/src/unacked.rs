@@ -43,7 +43,12 @@ impl Unacked {
     /// nothing changed, if there is no such delivery.
     #[inline]
     pub fn remove(&mut self, tag: u64, multiple: bool, mut settle: impl FnMut(Delivered)) -> bool {
-        let Some((_, found)) = self.0.range_mut(tag.saturating_add(1)..).next().filter(|(_, found)| found.tags.contains(&tag)) else {
+        let Some((_, found)) = self
+            .0
+            .range_mut(tag.saturating_add(1)..)
+            .next()
+            .filter(|(_, found)| found.tags.contains(&tag))
+        else {
             return false;
         };
         let before = (found.tags.start < tag && !multiple).then(|| found.split_before(tag));
@@ -52,7 +57,9 @@ impl Unacked {
             self.0.remove(&(tag + 1));
         }
         before.into_iter().for_each(|before| self.insert(before));
-        while multiple && let Some(earlier) = self.0.first_entry().filter(|first| *first.key() <= tag) {
+        while multiple
+            && let Some(earlier) = self.0.first_entry().filter(|first| *first.key() <= tag)
+        {
             settle(earlier.remove());
         }
         settle(last);

@@ -142,11 +142,8 @@ impl ChannelRules {
         for small in [self.overflow as u8, self.priorities.0, self.priorities.1] {
             codec::put(out, small.into());
         }
-        let (exchange, key) = self
-            .dead_letter
-            .as_ref()
-            .map(|to| (to.name.as_bytes(), to.key.as_deref()))
-            .unzip();
+        let (exchange, key) =
+            self.dead_letter.as_ref().map(|to| (to.name.as_bytes(), to.key.as_deref())).unzip();
         for name in [exchange, key.flatten()] {
             codec::put(out, name.is_some().into());
             name.inspect(|name| codec::put_bytes(out, name));

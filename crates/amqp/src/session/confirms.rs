@@ -34,11 +34,19 @@ impl Confirms {
         self.waiting.is_empty()
     }
 
-    fn push(&mut self, index: Index, tickets: impl Iterator<Item = (u16, Range<u64>)>, refused: &BTreeSet<Ticket>) {
+    fn push(
+        &mut self,
+        index: Index,
+        tickets: impl Iterator<Item = (u16, Range<u64>)>,
+        refused: &BTreeSet<Ticket>,
+    ) {
         let before = self.waiting.len();
         for (channel, mut numbers) in tickets {
             let mut add = |numbers: Range<u64>, taken| {
-                self.waiting.extend((!numbers.is_empty()).then_some((index, Some(Confirm { channel, numbers, taken }))));
+                self.waiting.extend(
+                    (!numbers.is_empty())
+                        .then_some((index, Some(Confirm { channel, numbers, taken }))),
+                );
             };
             for &(_, number) in refused.range((channel, numbers.start)..(channel, numbers.end)) {
                 add(numbers.start..number, true);
@@ -48,7 +56,9 @@ impl Confirms {
             add(numbers, true);
         }
         // A later method waits even for publishes that are not to be confirmed.
-        if self.waiting.len() == before && self.waiting.back().map_or(Index::default(), |last| last.0) < index {
+        if self.waiting.len() == before
+            && self.waiting.back().map_or(Index::default(), |last| last.0) < index
+        {
             self.waiting.push_back((index, None));
         }
     }
@@ -63,10 +73,15 @@ impl Confirms {
         while let Some((index, confirm)) = self.waiting.pop_front_if(|(index, _)| is_due(*index)) {
             last = last.max(index);
             let Some(Confirm { channel, numbers, taken }) = confirm else { continue };
-            put_method(out, channel, if taken { method::BASIC_ACK } else { method::BASIC_NACK }, |out| {
-                out.put_u64(numbers.end - 1);
-                out.put_u8((numbers.end - numbers.start > 1).into());
-            });
+            put_method(
+                out,
+                channel,
+                if taken { method::BASIC_ACK } else { method::BASIC_NACK },
+                |out| {
+                    out.put_u64(numbers.end - 1);
+                    out.put_u8((numbers.end - numbers.start > 1).into());
+                },
+            );
         }
         last
     }
@@ -104,7 +119,12 @@ impl Session {
     }
 
     /// If not, the session is woken when there may be. The client is told if the disk is low.
-    pub(super) fn has_room(&mut self, batch: &Batch, engine: &mut Engine, out: &mut BytesMut) -> bool {
+    pub(super) fn has_room(
+        &mut self,
+        batch: &Batch,
+        engine: &mut Engine,
+        out: &mut BytesMut,
+    ) -> bool {
         if !batch.needs_room() {
             return true;
         }
@@ -112,7 +132,9 @@ impl Session {
         let is_low = matches!(room, Err(Refusal::LowDisk(_)));
         if self.is_blocked() != is_low && self.terms.client.blocked_notify {
             match is_low {
-                true => put_method(out, 0, method::CONNECTION_BLOCKED, |out| out.put_short("low on disk")),
+                true => put_method(out, 0, method::CONNECTION_BLOCKED, |out| {
+                    out.put_short("low on disk")
+                }),
                 false => put_method(out, 0, method::CONNECTION_UNBLOCKED, |_| {}),
             }
         }

@@ -20,7 +20,8 @@ pub(crate) fn no_exchange(name: &str, vhost: &str) -> Fault {
 }
 
 pub(super) fn reserved(kind: &str, name: &str) -> Fault {
-    Code::AccessRefused.because(format_args!("{kind} name '{name}' contains reserved prefix 'amq.*'"))
+    Code::AccessRefused
+        .because(format_args!("{kind} name '{name}' contains reserved prefix 'amq.*'"))
 }
 
 fn named(name: &str) -> Result<&str> {
@@ -51,7 +52,10 @@ fn sorted(arguments: Table<'_>) -> BytesMut {
 
 impl Session {
     /// Takes a turn at the engine. Nothing more is written until what it changed is durable.
-    pub(super) fn change<T>(&mut self, work: impl FnOnce(&mut Self, &mut Engine, weirmq_engine::Now) -> Result<T>) -> Result<T> {
+    pub(super) fn change<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self, &mut Engine, weirmq_engine::Now) -> Result<T>,
+    ) -> Result<T> {
         self.node.clone().broker.with(|engine, now| {
             let outcome = work(self, engine, now)?;
             self.must_sync = self.must_sync.max(engine.confirm_point());
@@ -62,7 +66,8 @@ impl Session {
     pub(super) fn declare_exchange(&mut self, call: &mut Call<'_>) -> Result {
         let fields = &mut call.arguments;
         let (_, name, kind) = (fields.u16()?, named(fields.name()?)?, fields.name()?);
-        let ([passive, durable, auto_delete, internal, no_wait], arguments) = (fields.flags()?, fields.table()?);
+        let ([passive, durable, auto_delete, internal, no_wait], arguments) =
+            (fields.flags()?, fields.table()?);
         let vhost = self.terms.vhost.clone();
         let what = format!("exchange '{name}' in vhost '{vhost}'");
         self.change(|_, engine, _| {
@@ -74,7 +79,11 @@ impl Session {
                 return precondition(format_args!("unknown exchange type '{kind}'"));
             };
             let alternate = match arguments.get("alternate-exchange").map(Value::as_str) {
-                Some(None) => return precondition(format_args!("invalid arg 'alternate-exchange' for {what}: it must be a string")),
+                Some(None) => {
+                    return precondition(format_args!(
+                        "invalid arg 'alternate-exchange' for {what}: it must be a string"
+                    ));
+                }
                 alternate => alternate.flatten().map(Into::into),
             };
             let spec = ExchangeSpec { kind, durable, auto_delete, internal, alternate };
@@ -91,10 +100,13 @@ impl Session {
 
     pub(super) fn delete_exchange(&mut self, call: &mut Call<'_>) -> Result {
         let fields = &mut call.arguments;
-        let (_, name, [if_unused, no_wait]) = (fields.u16()?, named(fields.name()?)?, fields.flags()?);
+        let (_, name, [if_unused, no_wait]) =
+            (fields.u16()?, named(fields.name()?)?, fields.flags()?);
         let vhost = self.terms.vhost.clone();
         if name.starts_with("amq.") {
-            return Err(Code::AccessRefused.because(format_args!("deletion of system exchange '{name}' in vhost '{vhost}' not allowed")));
+            return Err(Code::AccessRefused.because(format_args!(
+                "deletion of system exchange '{name}' in vhost '{vhost}' not allowed"
+            )));
         }
         self.change(|_, engine, _| {
             if if_unused && engine.is_exchange_used(&vhost, name) {
@@ -116,27 +128,48 @@ impl Session {
             _ => (false, false, method::EXCHANGE_UNBIND_OK),
         };
         let fields = &mut call.arguments;
-        let (_, given, source, key) = (fields.u16()?, fields.name()?, named(fields.name()?)?, fields.short()?);
+        let (_, given, source, key) =
+            (fields.u16()?, fields.name()?, named(fields.name()?)?, fields.short()?);
         let [no_wait] = if id == method::QUEUE_UNBIND { [false] } else { fields.flags()? };
         let (arguments, vhost) = (fields.table()?, self.terms.vhost.clone());
-        let to = if is_queue { self.queue_name(call.channel, given)? } else { named(given)?.into() };
+        let to =
+            if is_queue { self.queue_name(call.channel, given)? } else { named(given)?.into() };
         let key = if given.is_empty() && key.is_empty() { to.as_bytes() } else { key };
 
         self.change(|session, engine, _| {
             let destination = match is_queue {
-                true => session.find_queue(&to, engine)?.map(|queue| Destination::Queue(queue.topic)).ok_or_else(|| session.no_queue(&to)),
-                false => engine.exchange(&vhost, &to).map(|_| Destination::Exchange((*to).into())).ok_or_else(|| no_exchange(&to, &vhost)),
+                true => session
+                    .find_queue(&to, engine)?
+                    .map(|queue| Destination::Queue(queue.topic))
+                    .ok_or_else(|| session.no_queue(&to)),
+                false => engine
+                    .exchange(&vhost, &to)
+                    .map(|_| Destination::Exchange((*to).into()))
+                    .ok_or_else(|| no_exchange(&to, &vhost)),
             };
-            let ends = engine.exchange(&vhost, source).ok_or_else(|| no_exchange(source, &vhost)).and_then(|spec| Ok((spec.kind, destination?)));
+            let ends = engine
+                .exchange(&vhost, source)
+                .ok_or_else(|| no_exchange(source, &vhost))
+                .and_then(|spec| Ok((spec.kind, destination?)));
             let (kind, destination) = match ends {
                 Err(_) if !present => return Ok(()),
                 ends => ends?,
             };
-            let is_mode = |mode: Value<'_>| matches!(mode.as_str(), Some("all" | "any" | "all-with-x" | "any-with-x"));
-            if kind == ExchangeKind::Headers && present && !arguments.get("x-match").is_none_or(is_mode) {
+            let is_mode = |mode: Value<'_>| {
+                matches!(mode.as_str(), Some("all" | "any" | "all-with-x" | "any-with-x"))
+            };
+            if kind == ExchangeKind::Headers
+                && present
+                && !arguments.get("x-match").is_none_or(is_mode)
+            {
                 return precondition("x-match must be one of all, any, all-with-x, any-with-x");
             }
-            let binding = Binding { source: source.into(), destination, key: key.into(), arguments: sorted(arguments)[..].into() };
+            let binding = Binding {
+                source: source.into(),
+                destination,
+                key: key.into(),
+                arguments: sorted(arguments)[..].into(),
+            };
             engine.set_binding(&vhost, binding, present);
             Ok(())
         })?;

@@ -178,7 +178,12 @@ impl Session {
 
     /// `available` is how much input is waiting. An error closes the connection.
     #[inline]
-    pub fn take_frame(&mut self, frame: Frame<'_>, available: usize, out: &mut BytesMut) -> Result<Step> {
+    pub fn take_frame(
+        &mut self,
+        frame: Frame<'_>,
+        available: usize,
+        out: &mut BytesMut,
+    ) -> Result<Step> {
         let (channel, mut arguments) = (frame.channel, Reader(frame.payload));
         let id = if frame.kind == amqp::METHOD { arguments.u32()? } else { method::BASIC_PUBLISH };
         if !self.closing.is_empty() && self.closing.contains(&channel) {
@@ -191,12 +196,18 @@ impl Session {
         }
         let outcome = match (frame.kind, id) {
             (amqp::HEARTBEAT, _) if channel == 0 => Ok(()),
-            (amqp::HEARTBEAT, _) => return Err(Code::UnexpectedFrame.because("a heartbeat is not on channel 0")),
-            (amqp::HEADER | amqp::BODY, _) if channel == 0 => return Err(Code::UnexpectedFrame.because("content is on channel 0")),
+            (amqp::HEARTBEAT, _) => {
+                return Err(Code::UnexpectedFrame.because("a heartbeat is not on channel 0"));
+            }
+            (amqp::HEADER | amqp::BODY, _) if channel == 0 => {
+                return Err(Code::UnexpectedFrame.because("content is on channel 0"));
+            }
             (amqp::HEADER, _) => self.content_header(channel, arguments, available, out),
             (amqp::BODY, _) => self.content_body(channel, frame.payload, available, out),
             (_, method::BASIC_PUBLISH) => self.publish(channel, arguments),
-            (_, method::BASIC_ACK | method::BASIC_NACK | method::BASIC_REJECT) => self.settle(channel, id, arguments),
+            (_, method::BASIC_ACK | method::BASIC_NACK | method::BASIC_REJECT) => {
+                self.settle(channel, id, arguments)
+            }
             _ if !self.turn(out) || !self.confirms.is_empty() => return Ok(Step::Wait),
             _ => match self.call(id, Call { channel, arguments, out }) {
                 Ok(step) => return Ok(step),
@@ -231,9 +242,12 @@ impl Session {
                 return Ok(Step::Closed);
             }
             // Nobody logs in with a secret that runs out.
-            method::CONNECTION_UPDATE_SECRET if number == 0 => call.ok(method::CONNECTION_UPDATE_SECRET_OK, false),
+            method::CONNECTION_UPDATE_SECRET if number == 0 => {
+                call.ok(method::CONNECTION_UPDATE_SECRET_OK, false)
+            }
             _ if is_for_connection || number == 0 => {
-                return Err(Code::CommandInvalid.because(format_args!("that method does not belong on channel {number} now")));
+                return Err(Code::CommandInvalid
+                    .because(format_args!("that method does not belong on channel {number} now")));
             }
             method::CHANNEL_OPEN => self.open_channel(&mut call)?,
             // The answer to a close that crossed the client's own.
@@ -259,7 +273,9 @@ impl Session {
             method::ACCESS_REQUEST => call.reply(method::ACCESS_REQUEST_OK, |out| out.put_u16(1)),
             method::CONFIRM_SELECT => {
                 match &mut self.channel(call.channel)?.mode {
-                    Mode::Transaction(_) => return precondition("cannot switch from tx to confirm mode"),
+                    Mode::Transaction(_) => {
+                        return precondition("cannot switch from tx to confirm mode");
+                    }
                     Mode::Confirm(_) => {}
                     plain => *plain = Mode::Confirm(0),
                 }
@@ -268,7 +284,10 @@ impl Session {
             }
             method::EXCHANGE_DECLARE => self.declare_exchange(call)?,
             method::EXCHANGE_DELETE => self.delete_exchange(call)?,
-            method::EXCHANGE_BIND | method::EXCHANGE_UNBIND | method::QUEUE_BIND | method::QUEUE_UNBIND => self.bind(id, call)?,
+            method::EXCHANGE_BIND
+            | method::EXCHANGE_UNBIND
+            | method::QUEUE_BIND
+            | method::QUEUE_UNBIND => self.bind(id, call)?,
             method::QUEUE_DECLARE => return self.declare_queue(call),
             method::QUEUE_PURGE => self.purge_queue(call)?,
             method::QUEUE_DELETE => self.delete_queue(call)?,
@@ -280,7 +299,13 @@ impl Session {
             method::TX_SELECT => self.select_transactions(call)?,
             method::TX_COMMIT => return self.commit(call),
             method::TX_ROLLBACK => self.roll_back(call)?,
-            _ => return Err(Code::NotImplemented.because(format_args!("method {}.{} is not one that a client sends", id >> 16, id as u16))),
+            _ => {
+                return Err(Code::NotImplemented.because(format_args!(
+                    "method {}.{} is not one that a client sends",
+                    id >> 16,
+                    id as u16
+                )));
+            }
         }
         Ok(Step::Next)
     }
@@ -291,7 +316,8 @@ impl Session {
         }
         let most = self.terms.channel_max;
         if self.channels.len() + self.closing.len() >= most.into() {
-            return Err(Code::NotAllowed.because(format_args!("the connection has its channel_max of {most} channels")));
+            return Err(Code::NotAllowed
+                .because(format_args!("the connection has its channel_max of {most} channels")));
         }
         self.channels.insert(call.channel, Channel::default());
         call.reply(method::CHANNEL_OPEN_OK, |out| out.put_long(""));
@@ -317,7 +343,12 @@ impl Session {
     }
 
     fn close_all(&mut self) {
-        self.channels.keys().copied().collect::<Vec<_>>().into_iter().for_each(|number| self.close_channel(number));
+        self.channels
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|number| self.close_channel(number));
         self.node.broker.with(|engine, _| {
             for topic in std::mem::take(&mut self.owned) {
                 self.node.claims.lock().owners.remove(&topic);

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 use weirmq_engine::{Message, Route, Terms};
-use weirmq_wire::amqp::{Envelope, Properties, Property, Put, Reader, Table, method, put_body, put_content_header, put_method};
+use weirmq_wire::amqp::{
+    Envelope, Properties, Property, Put, Reader, Table, method, put_body, put_content_header,
+    put_method,
+};
 
 use super::{Mode, Session, not_open};
 use crate::declaration::LONGEST_TTL;
@@ -57,7 +60,9 @@ impl Incoming {
 
     #[inline]
     pub fn check_idle(&self) -> Result {
-        matches!(self.stage, Stage::Idle).then_some(()).ok_or_else(|| unexpected("the rest of a message"))
+        matches!(self.stage, Stage::Idle)
+            .then_some(())
+            .ok_or_else(|| unexpected("the rest of a message"))
     }
 }
 
@@ -71,7 +76,9 @@ fn extra_keys(headers: Table<'_>) -> Result<Vec<&[u8]>> {
     let mut keys = Vec::new();
     for header in ["CC", "BCC"] {
         if headers.get(header).is_some_and(|value| value.as_array().is_none()) {
-            return precondition(format_args!("invalid message: the header {header} must be an array"));
+            return precondition(format_args!(
+                "invalid message: the header {header} must be an array"
+            ));
         }
         keys.extend(Envelope::extra_keys(headers, header));
     }
@@ -82,7 +89,10 @@ fn expiration(text: &[u8]) -> Result<Duration> {
     let millis = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
     match millis.filter(|&millis| millis <= LONGEST_TTL as u64) {
         Some(millis) => Ok(Duration::from_millis(millis)),
-        None => precondition(format_args!("invalid expiration '{}': it must be milliseconds, 0 to {LONGEST_TTL}", text.escape_ascii())),
+        None => precondition(format_args!(
+            "invalid expiration '{}': it must be milliseconds, 0 to {LONGEST_TTL}",
+            text.escape_ascii()
+        )),
     }
 }
 
@@ -103,16 +113,26 @@ impl Session {
     }
 
     #[inline]
-    pub(super) fn content_header(&mut self, number: u16, mut fields: Reader<'_>, available: usize, out: &mut BytesMut) -> Result {
+    pub(super) fn content_header(
+        &mut self,
+        number: u16,
+        mut fields: Reader<'_>,
+        available: usize,
+        out: &mut BytesMut,
+    ) -> Result {
         let Self { channels, node, routes, terms: agreed, .. } = self;
         let channel = channels.get_mut(&number).ok_or_else(|| not_open(number))?;
         let (class, _, size) = (fields.u16()?, fields.u16()?, fields.u64()?);
-        if !matches!(channel.incoming.stage, Stage::Header) || u32::from(class) != method::BASIC_PUBLISH >> 16 {
+        if !matches!(channel.incoming.stage, Stage::Header)
+            || u32::from(class) != method::BASIC_PUBLISH >> 16
+        {
             return Err(unexpected("a method or a body, not this header"));
         }
         let most = node.options.amqp_max_message_size.as_u64();
         if size > most {
-            return precondition(format_args!("message size {size} is larger than configured max size {most}"));
+            return precondition(format_args!(
+                "message size {size} is larger than configured max size {most}"
+            ));
         }
 
         let properties = Properties::parse(fields.0)?;
@@ -120,9 +140,13 @@ impl Session {
         if !headers.0.is_empty() {
             extra = extra_keys(Table::checked(headers.0)?)?;
         }
-        if let Some(claimed) = properties.get(Property::UserId).filter(|&claimed| claimed != agreed.user.as_bytes()) {
+        if let Some(claimed) =
+            properties.get(Property::UserId).filter(|&claimed| claimed != agreed.user.as_bytes())
+        {
             let (claimed, user) = (claimed.escape_ascii(), &agreed.user);
-            return precondition(format_args!("user_id property set to '{claimed}' but authenticated user was '{user}'"));
+            return precondition(format_args!(
+                "user_id property set to '{claimed}' but authenticated user was '{user}'"
+            ));
         }
         let ttl = properties.get(Property::Expiration).map(expiration).transpose()?;
 
@@ -132,7 +156,9 @@ impl Session {
         if wants_reply || has_secret {
             let (mut changed, mut shown) = (properties, BytesMut::new());
             if wants_reply {
-                let Some(address) = &channel.reply_to else { return precondition("fast reply consumer does not exist") };
+                let Some(address) = &channel.reply_to else {
+                    return precondition("fast reply consumer does not exist");
+                };
                 changed = changed.with(Property::ReplyTo, Some(address.as_bytes()));
             }
             if has_secret {
@@ -145,7 +171,8 @@ impl Session {
         }
 
         let envelope = Envelope::of(attributes, "");
-        let token = envelope.exchange().is_empty().then(|| reply_token(envelope.routing_key())).flatten();
+        let token =
+            envelope.exchange().is_empty().then(|| reply_token(envelope.routing_key())).flatten();
         let target = match token.filter(|&token| node.claims.lock().reply_tokens.contains(token)) {
             Some(token) => Target::Reply(String::from_utf8_lossy(token).into()),
             None => Target::Queues(routes.find(node, &agreed.vhost, &envelope, &extra, headers)?),
@@ -156,19 +183,30 @@ impl Session {
     }
 
     #[inline]
-    pub(super) fn content_body(&mut self, number: u16, piece: &[u8], available: usize, out: &mut BytesMut) -> Result {
+    pub(super) fn content_body(
+        &mut self,
+        number: u16,
+        piece: &[u8],
+        available: usize,
+        out: &mut BytesMut,
+    ) -> Result {
         let Self { channels, node, batch, partial, terms: agreed, .. } = self;
         let channel = channels.get_mut(&number).ok_or_else(|| not_open(number))?;
         let Incoming { stage, mandatory, attributes, body: earlier } = &mut channel.incoming;
-        let Stage::Body(plan) = std::mem::take(stage) else { return Err(unexpected("a method or a header, not a body")) };
+        let Stage::Body(plan) = std::mem::take(stage) else {
+            return Err(unexpected("a method or a header, not a body"));
+        };
         let most = MOST_PARTIAL.max(2 * node.options.amqp_max_message_size.as_u64());
         if *partial + piece.len() as u64 > most {
-            let why = format_args!("unfinished messages and transactions are over {} MiB", most >> 20);
+            let why =
+                format_args!("unfinished messages and transactions are over {} MiB", most >> 20);
             return Err(Code::ResourceError.because(why));
         }
         let gathered;
         let body = match (earlier.len() + piece.len()).cmp(&plan.size) {
-            std::cmp::Ordering::Greater => return Err(Code::FrameError.because("a body is longer than its header says")),
+            std::cmp::Ordering::Greater => {
+                return Err(Code::FrameError.because("a body is longer than its header says"));
+            }
             std::cmp::Ordering::Less => {
                 earlier.extend_from_slice(piece);
                 (*partial, *stage) = (*partial + piece.len() as u64, Stage::Body(plan));
@@ -203,7 +241,9 @@ impl Session {
                     put_return(returns, number, attributes, body, agreed.frame_max);
                 }
             }
-            Target::Queues(route) => batch.add(route, plan.terms, Message { attributes, body }, ticket, available),
+            Target::Queues(route) => {
+                batch.add(route, plan.terms, Message { attributes, body }, ticket, available)
+            }
             Target::Reply(token) => {
                 let mut reply = BytesMut::with_capacity(4 + attributes.len() + body.len());
                 reply.put_long(&attributes);

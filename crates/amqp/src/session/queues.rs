@@ -39,8 +39,14 @@ pub(super) fn not_for_streams(what: &str) -> Fault {
 impl Session {
     /// An empty name stands for the last that the channel declared.
     pub(super) fn queue_name(&mut self, channel: u16, given: &str) -> Result<String> {
-        let name = if given.is_empty() { self.channel(channel)?.last_queue.clone() } else { given.replace(['\r', '\n'], "") };
-        Some(name).filter(|name| !name.is_empty()).ok_or_else(|| Code::NotFound.because("no previously declared queue"))
+        let name = if given.is_empty() {
+            self.channel(channel)?.last_queue.clone()
+        } else {
+            given.replace(['\r', '\n'], "")
+        };
+        Some(name)
+            .filter(|name| !name.is_empty())
+            .ok_or_else(|| Code::NotFound.because("no previously declared queue"))
     }
 
     pub(super) fn described(&self, name: &str) -> String {
@@ -76,33 +82,45 @@ impl Session {
     pub(super) fn declare_queue(&mut self, call: &mut Call<'_>) -> Result<Step> {
         let fields = &mut call.arguments;
         let (_, given) = (fields.u16()?, fields.name()?);
-        let ([passive, durable, exclusive, auto_delete, no_wait], arguments) = (fields.flags()?, fields.table()?);
+        let ([passive, durable, exclusive, auto_delete, no_wait], arguments) =
+            (fields.flags()?, fields.table()?);
         let is_generated = given.is_empty() && !passive;
-        let name = if is_generated { generated("amq.gen-") } else { self.queue_name(call.channel, given)? };
+        let name = if is_generated {
+            generated("amq.gen-")
+        } else {
+            self.queue_name(call.channel, given)?
+        };
 
         let is_reply_to = |token| self.node.claims.lock().reply_tokens.contains(token);
-        let (consumers, messages) = if name == REPLY_TO || reply_token(name.as_bytes()).is_some_and(is_reply_to) {
-            (1, 0)
-        } else {
-            let asked = (!passive).then(|| Declaration::new([durable, exclusive, auto_delete], arguments, &self.described(&name)));
-            let asked = asked.transpose()?;
-            if is_generated && asked.is_some_and(|asked| asked.kind != Kind::Classic) {
-                return precondition("a quorum queue or a stream needs a name");
-            }
-            let counts = self.node.clone().broker.with(|engine, now| {
-                let queue = match asked {
-                    Some(asked) => self.declare(&name, is_generated, &asked, engine, now)?,
-                    None => Some(self.existing_queue(&name, engine)?),
-                };
-                queue.and_then(|queue| engine.renew(queue.channel?, now));
-                if asked.is_some_and(|asked| asked.durable) {
-                    self.must_sync = self.must_sync.max(engine.confirm_point());
+        let (consumers, messages) =
+            if name == REPLY_TO || reply_token(name.as_bytes()).is_some_and(is_reply_to) {
+                (1, 0)
+            } else {
+                let asked = (!passive).then(|| {
+                    Declaration::new(
+                        [durable, exclusive, auto_delete],
+                        arguments,
+                        &self.described(&name),
+                    )
+                });
+                let asked = asked.transpose()?;
+                if is_generated && asked.is_some_and(|asked| asked.kind != Kind::Classic) {
+                    return precondition("a quorum queue or a stream needs a name");
                 }
-                Ok::<_, Fault>(queue.map(|queue| queue.counts(engine)))
-            });
-            let Some(counts) = counts? else { return Ok(Step::Wait) };
-            counts
-        };
+                let counts = self.node.clone().broker.with(|engine, now| {
+                    let queue = match asked {
+                        Some(asked) => self.declare(&name, is_generated, &asked, engine, now)?,
+                        None => Some(self.existing_queue(&name, engine)?),
+                    };
+                    queue.and_then(|queue| engine.renew(queue.channel?, now));
+                    if asked.is_some_and(|asked| asked.durable) {
+                        self.must_sync = self.must_sync.max(engine.confirm_point());
+                    }
+                    Ok::<_, Fault>(queue.map(|queue| queue.counts(engine)))
+                });
+                let Some(counts) = counts? else { return Ok(Step::Wait) };
+                counts
+            };
         if !no_wait {
             call.reply(method::QUEUE_DECLARE_OK, |out| {
                 out.put_short(&name);
@@ -115,10 +133,19 @@ impl Session {
     }
 
     /// After `None`, it is to be tried again once the session is signalled.
-    fn declare(&mut self, name: &str, is_generated: bool, asked: &Declaration<'_>, engine: &mut Engine, now: Now) -> Result<Option<Queue>> {
+    fn declare(
+        &mut self,
+        name: &str,
+        is_generated: bool,
+        asked: &Declaration<'_>,
+        engine: &mut Engine,
+        now: Now,
+    ) -> Result<Option<Queue>> {
         let (found, vhost) = (self.find_queue(name, engine)?, &self.terms.vhost);
         let existing = engine.topic_in(vhost, name);
-        if let Some(current) = found.and_then(|queue| Declaration::from_stored(engine.declaration(queue.topic))) {
+        if let Some(current) =
+            found.and_then(|queue| Declaration::from_stored(engine.declaration(queue.topic)))
+        {
             if asked.exclusive != current.exclusive {
                 return Err(self.locked(name));
             }
@@ -129,18 +156,26 @@ impl Session {
         let topic = match existing {
             Some(_) if asked.exclusive => return Err(self.locked(name)),
             Some(topic) if engine.is_stream(topic) != (asked.kind == Kind::Stream) => {
-                return precondition(format_args!("inequivalent arg 'x-queue-type' for {}", self.described(name)));
+                return precondition(format_args!(
+                    "inequivalent arg 'x-queue-type' for {}",
+                    self.described(name)
+                ));
             }
             Some(topic) => topic,
-            None if name.starts_with("amq.") && !is_generated => return Err(reserved("queue", name)),
+            None if name.starts_with("amq.") && !is_generated => {
+                return Err(reserved("queue", name));
+            }
             None if !asked.durable => engine.create_topic_in(vhost, name, Lifetime::Transient, now),
-            None if **vhost != *ROOT || asked.kind == Kind::Stream => engine.create_topic_in(vhost, name, Lifetime::Durable, now),
+            None if **vhost != *ROOT || asked.kind == Kind::Stream => {
+                engine.create_topic_in(vhost, name, Lifetime::Durable, now)
+            }
             None => match (self.node.topics)(name, engine, &self.signal, now) {
                 Some(topic) => topic,
                 None => return Ok(None),
             },
         };
-        let channel = (asked.kind != Kind::Stream).then(|| engine.create_queue(topic, now)).flatten();
+        let channel =
+            (asked.kind != Kind::Stream).then(|| engine.create_queue(topic, now)).flatten();
         match channel {
             Some(channel) => engine.set_rules(channel, asked.rules(), now),
             None => engine.retain(topic, asked.retention()),
@@ -150,7 +185,9 @@ impl Session {
             let owners = &mut self.node.claims.lock().owners;
             // Queues also end by expiry and auto-deletion. Forget those now and then.
             if self.owned.len() >= 64 && self.owned.len().is_power_of_two() {
-                self.owned.retain(|&topic| !engine.declaration(topic).is_empty() || owners.remove(&topic).is_none());
+                self.owned.retain(|&topic| {
+                    !engine.declaration(topic).is_empty() || owners.remove(&topic).is_none()
+                });
             }
             owners.insert(topic, self.id);
             self.owned.insert(topic);
@@ -159,7 +196,8 @@ impl Session {
     }
 
     pub(super) fn purge_queue(&mut self, call: &mut Call<'_>) -> Result {
-        let (_, given, [no_wait]) = (call.arguments.u16()?, call.arguments.name()?, call.arguments.flags()?);
+        let (_, given, [no_wait]) =
+            (call.arguments.u16()?, call.arguments.name()?, call.arguments.flags()?);
         let name = self.queue_name(call.channel, given)?;
         let purged = self.change(|session, engine, _| {
             let channel = session.existing_queue(&name, engine)?.channel;
@@ -173,7 +211,8 @@ impl Session {
 
     /// Deleting one that is not there succeeds.
     pub(super) fn delete_queue(&mut self, call: &mut Call<'_>) -> Result {
-        let (_, given, [if_unused, if_empty, no_wait]) = (call.arguments.u16()?, call.arguments.name()?, call.arguments.flags()?);
+        let (_, given, [if_unused, if_empty, no_wait]) =
+            (call.arguments.u16()?, call.arguments.name()?, call.arguments.flags()?);
         let name = self.queue_name(call.channel, given)?;
         let messages = self.change(|session, engine, _| {
             let Some(queue) = session.find_queue(&name, engine)? else { return Ok(0) };

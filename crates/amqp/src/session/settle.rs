@@ -50,7 +50,12 @@ impl Session {
     }
 
     /// Settles messages in the engine. Those of a queue that has been deleted are gone already.
-    pub(super) fn apply(&mut self, settled: impl IntoIterator<Item = Settled>, engine: &mut Engine, now: Now) {
+    pub(super) fn apply(
+        &mut self,
+        settled: impl IntoIterator<Item = Settled>,
+        engine: &mut Engine,
+        now: Now,
+    ) {
         for Settled { consumer: key, ids, how } in settled {
             let Some(consumer) = self.consumers.get_mut(&key) else { continue };
             consumer.held -= ids.end - ids.start;
@@ -70,7 +75,9 @@ impl Session {
     }
 
     pub(super) fn recover(&mut self, id: u32, call: &mut Call<'_>) -> Result {
-        let [true] = call.arguments.flags()? else { return Err(Code::NotImplemented.because("requeue=false")) };
+        let [true] = call.arguments.flags()? else {
+            return Err(Code::NotImplemented.because("requeue=false"));
+        };
         for delivered in self.channel(call.channel)?.unacked.take_all() {
             self.batch.add_settled(delivered.consumer, delivered.ids(), Settlement::Restore);
         }
@@ -81,11 +88,16 @@ impl Session {
     /// Closes the channels that have held a message for longer than their `x-consumer-timeout`.
     pub(super) fn time_out(&mut self, out: &mut BytesMut) {
         let now = Instant::now();
-        let deadlines = self.channels.iter().filter_map(|(&number, channel)| Some((channel.unacked.first_deadline()?, number)));
+        let deadlines = self
+            .channels
+            .iter()
+            .filter_map(|(&number, channel)| Some((channel.unacked.first_deadline()?, number)));
         let (late, rest): (Vec<_>, Vec<_>) = deadlines.partition(|&(deadline, _)| deadline <= now);
         self.first_deadline = rest.into_iter().map(|(deadline, _)| deadline).min();
         for (_, number) in late {
-            let why = format_args!("delivery acknowledgement on channel {number} timed out (x-consumer-timeout)");
+            let why = format_args!(
+                "delivery acknowledgement on channel {number} timed out (x-consumer-timeout)"
+            );
             _ = self.fail(number, Code::PreconditionFailed.because(why), out);
         }
     }
@@ -102,7 +114,9 @@ impl Session {
 
     /// Takes the channel's transaction, and starts the next.
     fn end_transaction(&mut self, number: u16) -> Result<Box<Transaction>> {
-        let Mode::Transaction(open) = &mut self.channel(number)?.mode else { return precondition("channel is not transactional") };
+        let Mode::Transaction(open) = &mut self.channel(number)?.mode else {
+            return precondition("channel is not transactional");
+        };
         let ended = std::mem::take(open);
         self.partial -= ended.size;
         Ok(ended)

@@ -141,7 +141,8 @@ impl Engine {
         reason: Reason,
         now: Now,
     ) -> Option<()> {
-        let DeadLetterExchange { name: exchange, key } = self.rules(channel)?.dead_letter.clone()?;
+        let DeadLetterExchange { name: exchange, key } =
+            self.rules(channel)?.dead_letter.clone()?;
         let from = self.state.topics.get(&channel.topic)?;
         let (namespace, queue) = (from.namespace.clone(), from.name.clone());
         let death = Death {

@@ -47,7 +47,11 @@ impl Engine {
             let created = (Name { topic: name.clone(), channel: None }, true);
             return is_public(namespace, *lifetime).then(|| changes.push(created));
         }
-        let topic = self.state.topics.get(&record.topic()).filter(|t| is_public(&t.namespace, t.lifetime))?;
+        let topic = self
+            .state
+            .topics
+            .get(&record.topic())
+            .filter(|t| is_public(&t.namespace, t.lifetime))?;
         let mut note = |channel: Option<&Arc<str>>, exists| {
             changes.push((Name { topic: topic.name.clone(), channel: channel.cloned() }, exists));
         };
