@@ -6,6 +6,7 @@ mod import;
 mod links;
 mod logging;
 mod lookup;
+mod memory;
 mod protocols;
 mod serve;
 
@@ -13,9 +14,6 @@ use std::process::ExitCode;
 
 use cli::Task;
 use weirmq_tools::Tool;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let (program, task) = cli::parse(std::env::args_os().collect());

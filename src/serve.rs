@@ -89,6 +89,7 @@ impl Serve {
         drive(driver, async {
             let imported = stop.run_until_cancelled(import::at_start(self.data_path(), &broker));
             let Some(()) = imported.await.transpose()? else { return Ok(()) };
+            tokio::spawn(crate::memory::release_when_quiet(broker.clone()));
             let nsq = Server::bind(config, broker.clone())?;
             let kubemq = weirmq_kubemq::Server::bind(kubemq, broker.clone(), nsq.topic_maker())?;
             let amqp = weirmq_amqp::Server::bind(

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::codec::{self, Reader};
+use crate::disk::BLOCK;
 use crate::file::{Dir, Name};
 use crate::{Index, Result, SegmentId, SegmentWriter, Sizes};
 
@@ -51,7 +52,16 @@ pub struct Checkpoints {
     pub(crate) dir: Dir,
     pub(crate) sizes: Sizes,
     pub(crate) manifest: Manifest,
-    pub(crate) has_reserve: bool,
+    pub(crate) reserve: Reserve,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reserve {
+    None,
+    /// With its size.
+    Held(u64),
+    /// Given up for a write that found the disk full.
+    Spent,
 }
 
 impl Checkpoints {
@@ -98,26 +108,33 @@ impl Checkpoints {
     }
 
     /// Holds disk for one checkpoint while there are segments, since giving their space back takes
-    /// a checkpoint. Without it, a disk that something else had filled could never drain.
+    /// a checkpoint. Without it, a disk that something else had filled could never drain. What is
+    /// left of a spent reserve is taken back, before whatever filled the disk takes that too.
     pub fn keep_reserve(&mut self) -> Result<()> {
-        let size = self.sizes.reserve();
-        if !self.has_reserve
-            && !self.manifest.segments.is_empty()
-            && self.free_space()? >= size + self.sizes.headroom()
-        {
+        let whole = self.sizes.reserve();
+        if self.reserve == Reserve::Held(whole) || self.manifest.segments.is_empty() {
+            return Ok(());
+        }
+        let size = match (self.free_space()?, self.reserve) {
+            (free, _) if free >= whole + self.sizes.headroom() => whole,
+            // A little is left for the file system's own needs.
+            (free, Reserve::Spent) => whole.min((free - free / 16) / BLOCK * BLOCK),
+            _ => 0,
+        };
+        if size > 0 {
+            self.reserve = Reserve::Spent;
             self.dir.create_blank(Name::Reserve, size)?;
-            self.has_reserve = true;
+            self.reserve = Reserve::Held(size);
         }
         Ok(())
     }
 
     /// Gives the reserve up, and says whether there was one.
     pub fn spend_reserve(&mut self) -> Result<bool> {
-        if self.has_reserve {
-            self.dir.remove(Name::Reserve)?;
-            // Some file systems hand freed blocks out only once the removal is durable.
-            self.dir.sync_names()?;
-        }
-        Ok(std::mem::take(&mut self.has_reserve))
+        let Reserve::Held(_) = self.reserve else { return Ok(false) };
+        self.dir.remove(Name::Reserve)?;
+        self.reserve = Reserve::Spent;
+        // Some file systems hand freed blocks out only once the removal is durable.
+        self.dir.sync_names().map(|()| true)
     }
 }

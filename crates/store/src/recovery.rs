@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::checkpoint::Manifest;
+use crate::checkpoint::{Manifest, Reserve};
 use crate::disk::Disk;
 use crate::file::{Dir, Name};
 use crate::journal::Scan;
@@ -75,20 +75,19 @@ impl Recovery {
         let Self { dir, sizes, names, manifest, scan, segments } = self;
         // After a kill, the checkpoint just read may not be durable under its name yet.
         dir.sync_names()?;
-        let has_reserve = dir.len(Name::Reserve).is_ok_and(|len| len == sizes.reserve());
+        let reserve = dir.len(Name::Reserve).map_or(Reserve::None, Reserve::Held);
         for name in names {
             let left_over = match name {
                 Name::New => true,
-                Name::Reserve => !has_reserve,
                 Name::Journal(number) => !scan.lists(number),
                 Name::Segment(number) => !manifest.segments.contains_key(&SegmentId(number)),
-                Name::Checkpoint | Name::Layout | Name::Cut(_) => false,
+                Name::Checkpoint | Name::Layout | Name::Reserve | Name::Cut(_) => false,
             };
             if left_over {
                 dir.remove(name)?;
             }
         }
-        let mut checkpoints = Checkpoints { dir, sizes, manifest, has_reserve };
+        let mut checkpoints = Checkpoints { dir, sizes, manifest, reserve };
         if checkpoints.free_space()? < sizes.unsynced() {
             checkpoints.spend_reserve()?;
         }

@@ -107,7 +107,9 @@ impl Keeper {
                 if !std::mem::replace(&mut self.stuck, true) {
                     tracing::error!("{error}; publishes are refused until there is room");
                 }
-                self.on_disk(|checkpoints, _| checkpoints.spend_reserve()).await?;
+                if self.on_disk(|checkpoints, _| checkpoints.spend_reserve()).await? {
+                    Box::pin(self.checkpoint()).await?;
+                }
             }
             Err(error) => return Err(error),
         }
@@ -120,14 +122,20 @@ impl Keeper {
         while let Some((_, segments)) = self.retired.pop_front_if(|r| r.0.strong_count() == 0) {
             unused.extend(segments);
         }
+        let stuck = self.stuck;
         let free = self.on_disk(move |checkpoints, files| {
             unused.into_iter().try_for_each(|segment| checkpoints.remove(segment))?;
-            let optional = if shrink { files.shrink() } else { Ok(()) }
-                .and_then(|()| files.prepare_spare())
-                .and_then(|()| checkpoints.keep_reserve());
-            match optional {
-                Err(error) if error.is_disk_full() => _ = checkpoints.spend_reserve()?,
-                outcome => outcome?,
+            let starved = files.take_starved();
+            let work = || {
+                if shrink { files.shrink() } else { Ok(()) }.and_then(|()| files.prepare_spare())
+            };
+            // A spare journal file is not worth the reserve until the journal has no room at all.
+            let failed = unless_full(work())?.is_none();
+            if (starved || (failed && shrink)) && checkpoints.spend_reserve()? {
+                unless_full(work())?;
+            }
+            if !stuck && (!starved || !files.needs_spare()) {
+                unless_full(checkpoints.keep_reserve())?;
             }
             checkpoints.free_space()
         });
@@ -151,4 +159,9 @@ impl Keeper {
         let (checkpoints, files) = (self.checkpoints.clone(), self.files.clone());
         blocking(move || work(&mut checkpoints.lock(), &files))
     }
+}
+
+/// `None` if the disk was full.
+fn unless_full(outcome: Result<()>) -> Result<Option<()>> {
+    outcome.map(Some).or_else(|error| if error.is_disk_full() { Ok(None) } else { Err(error) })
 }

@@ -79,6 +79,10 @@ impl Engine {
     /// Like an acknowledgement, it is synced soon and not at once.
     pub fn set_position(&mut self, topic: TopicId, reader: &Arc<str>, offset: Offset) {
         if self.topics.contains_key(&topic) && self.position(topic, reader) != Some(offset) {
+            // Others that share the position may be waiting at the end.
+            if self.position(topic, reader).is_some_and(|old| offset < old) {
+                self.topics.entry(topic).or_default().call_readers();
+            }
             self.decide(Record::Position { topic, reader: reader.clone(), offset }, Urgency::Soon);
         }
     }

@@ -101,7 +101,11 @@ async fn a_disk_that_something_else_has_filled_still_drains() {
     }
     running.disk.set_capacity(running.disk.used());
     until("the full disk is noticed", async || running.broker.health().is_err()).await;
-    running.disk.set_capacity(running.disk.used());
+    // Whatever filled it goes on taking all that it can.
+    for _ in 0..20 {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        running.disk.set_capacity(running.disk.used());
+    }
     assert_eq!(running.drain().await, 200);
     until("publishing resumes", async || running.publish().await.is_ok()).await;
 }

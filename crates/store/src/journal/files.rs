@@ -35,6 +35,8 @@ pub(super) struct Pool {
     pub filled: VecDeque<(Index, JournalFile)>,
     /// The file being written is filling up and has no successor.
     pub wanted: bool,
+    /// A write has found the disk full.
+    pub starved: bool,
 }
 
 impl JournalFiles {
@@ -72,6 +74,11 @@ impl JournalFiles {
     pub fn needs_spare(&self) -> bool {
         let pool = self.pool.lock();
         pool.wanted && pool.spare.is_empty()
+    }
+
+    /// Whether a write has found the disk full since the last call.
+    pub fn take_starved(&self) -> bool {
+        std::mem::take(&mut self.pool.lock().starved)
     }
 
     pub fn prepare_spare(&self) -> Result<()> {

@@ -66,7 +66,8 @@ impl Journal {
     ///
     /// It may be called again after an error only if that [is a full disk](crate::Error::is_disk_full).
     pub fn append(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Result<Index> {
-        self.write(encode)?;
+        let written = self.write(encode);
+        written.inspect_err(|error| self.files.pool.lock().starved = error.is_disk_full())?;
         self.last = self.last.next();
         if self.durability == Durability::Sync {
             self.sync()?;
