@@ -8,6 +8,7 @@ mod support;
 mod archive;
 mod auth;
 mod bench;
+mod bench_amqp;
 mod forward;
 mod kubemq;
 mod manage;

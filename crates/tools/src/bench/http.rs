@@ -2,18 +2,14 @@
 
 use std::fmt::Write;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use reqwest::Url;
-use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 use weirmq_client::TlsOptions;
-use weirmq_wire::Stream;
 
-use super::nsq::{Socket, bodies_len, put_bodies};
+use super::nsq::{bodies_len, put_bodies};
 use super::run::{self, Batch};
+use super::socket::{Socket, dial};
 
 pub struct Publisher {
     socket: Socket,
@@ -31,21 +27,12 @@ impl Publisher {
         many: bool,
     ) -> anyhow::Result<Self> {
         let host = node.host_str().unwrap_or_default();
-        let authority = format!("{host}:{}", node.port_or_known_default().unwrap_or_default());
-        let failed = || format!("cannot connect to {authority}");
-        let tcp = TcpStream::connect(&authority).await.with_context(failed)?;
-        tcp.set_nodelay(true)?;
-        let stream: Box<dyn Stream> = if node.scheme() == "https" {
-            let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
-            let connector = TlsConnector::from(Arc::new(tls.client_config()?));
-            Box::new(connector.connect(name, tcp).await.with_context(failed)?)
-        } else {
-            Box::new(tcp)
-        };
+        let port = node.port_or_known_default().unwrap_or_default();
+        let stream = dial(host, port, Some(tls).filter(|_| node.scheme() == "https")).await?;
         let endpoint = if many { "mpub?binary=true&" } else { "pub?" };
         let head = (
             format!("POST {}/{endpoint}topic=", node.path().trim_end_matches('/')),
-            format!(" HTTP/1.1\r\nHost: {authority}\r\nContent-Length: "),
+            format!(" HTTP/1.1\r\nHost: {host}:{port}\r\nContent-Length: "),
         );
         Ok(Self { socket: Socket::new(stream, 16 << 10), topics, many, head })
     }

@@ -1,8 +1,9 @@
 //! `weir bench`: a load generator that accounts for every message.
 //!
 //! `run` paces the load and `ledger` keeps the account, for any protocol. A driver (`nsq`, `http`,
-//! `kubemq`) only moves batches and deliveries over its sockets.
+//! `kubemq`, `amqp`) only moves batches and deliveries over its sockets.
 
+mod amqp;
 mod body;
 mod http;
 mod kubemq;
@@ -11,12 +12,15 @@ mod nsq;
 mod report;
 mod run;
 mod shape;
+mod socket;
 
+use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use reqwest::Url;
+use serde::Serialize;
 use tokio::task::LocalSet;
 use weirmq_client::ConnectOptions;
 use weirmq_client::kubemq::Options;
@@ -40,6 +44,9 @@ pub struct Bench {
     /// Its HTTP address or URL [default: port 4151, if the TCP port is 4150]
     #[arg(long, value_name = "ADDRESS", value_parser = flags::http_address)]
     nsqd_http_address: Option<Url>,
+    /// For an amqp shape: the broker, login and vhost [default: amqp://guest:guest@127.0.0.1]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["address", "nsqd_http_address"])]
+    amqp_url: Option<String>,
     /// Report as JSON
     #[arg(long)]
     json: bool,
@@ -62,15 +69,36 @@ impl Bench {
     /// The future is not `Send`: the whole load runs on the calling thread.
     pub async fn run(self) -> anyhow::Result<()> {
         let load = self.shape.with(&self.overrides)?;
-        let report = match self.shape.is_kubemq() {
-            true => kubemq::measure(load, self.kubemq()?, self.overrides.fill_only).await?,
-            false => self.in_own_topics(load).await?,
+        ensure!(load.amqp.is_some() || self.amqp_url.is_none(), "--amqp-url is for AMQP's shapes");
+        let report = match load.amqp {
+            Some(own) if self.shape == Shape::AmqpTopology => {
+                return self.print(&amqp::topology(load, own, self.amqp()?).await?);
+            }
+            Some(own) => amqp::measure(load, own, self.amqp()?, self.timeout).await?,
+            None if self.shape.is_kubemq() => {
+                kubemq::measure(load, self.kubemq()?, self.overrides.fill_only).await?
+            }
+            None => self.in_own_topics(load).await?,
         };
-        let text = if self.json { serde_json::to_string(&report)? } else { report.to_string() };
-        let _ = process::print_line(text)?;
+        self.print(&report)?;
         let Report { missing, corrupt, .. } = report;
         ensure!(missing + corrupt == 0, "deliveries failed: {missing} missing, {corrupt} corrupt");
         Ok(())
+    }
+
+    fn print(&self, report: &(impl Serialize + Display)) -> anyhow::Result<()> {
+        let text = if self.json { serde_json::to_string(report)? } else { report.to_string() };
+        process::print_line(text).map(drop)
+    }
+
+    fn amqp(&self) -> anyhow::Result<amqp::Broker> {
+        let ConnectOptions { tls, compression, auth_secret, .. } = self.link.options();
+        ensure!(compression.is_none(), "--snappy and --deflate are for NSQ's shapes");
+        ensure!(
+            self.address.is_none() && self.nsqd_http_address.is_none() && auth_secret.is_none(),
+            "AMQP's shapes take --amqp-url, not --address, --nsqd-http-address or --auth-secret"
+        );
+        amqp::Broker::new(self.amqp_url.as_deref().unwrap_or("amqp://127.0.0.1"), tls, self.timeout)
     }
 
     fn kubemq(&self) -> anyhow::Result<Options> {

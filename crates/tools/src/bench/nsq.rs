@@ -4,53 +4,18 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use bytes::{BufMut, BytesMut};
 use futures_util::FutureExt;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use weirmq_client::ConnectOptions;
 use weirmq_client::connection::connect;
-use weirmq_wire::Stream;
 use weirmq_wire::nsq::{Frame, HEARTBEAT, IdentifyReply, command};
 
 use super::run::{self, Batch, Run};
 use super::shape::Load;
-
-/// A stream and its two buffers, which are reused and never grow.
-pub struct Socket {
-    stream: Box<dyn Stream>,
-    pub input: BytesMut,
-    pub output: BytesMut,
-}
+use super::socket::Socket;
 
 impl Socket {
-    pub fn new(stream: Box<dyn Stream>, read_size: usize) -> Self {
-        Self { stream, input: BytesMut::with_capacity(read_size), output: BytesMut::new() }
-    }
-
-    pub async fn send(&mut self) -> anyhow::Result<()> {
-        self.stream.write_all(&self.output).await.context("cannot write to the broker")?;
-        self.output.clear();
-        self.stream.flush().await.context("cannot write to the broker")
-    }
-
-    pub async fn receive(&mut self) -> anyhow::Result<()> {
-        ensure!(self.has_room(), "the broker sent more in one piece than was published");
-        let read = self.stream.read_buf(&mut self.input).await;
-        ensure!(read.context("cannot read from the broker")? > 0, "the broker hung up");
-        Ok(())
-    }
-
-    fn has_room(&self) -> bool {
-        self.input.len() < self.input.capacity()
-    }
-
-    /// Drops parsed input. The rest moves to the front, so reads keep to memory that is in cache.
-    pub fn discard(&mut self, parsed: usize) {
-        self.input.copy_within(parsed.., 0);
-        self.input.truncate(self.input.len() - parsed);
-    }
-
     async fn open(
         address: &str,
         options: &ConnectOptions,
@@ -206,10 +171,7 @@ impl run::Consumer for Consumer {
                 // Commands are taken in order, so the answer to CLS vouches for every FIN.
                 () = &mut all_arrived => command::close(&mut self.socket.output),
             }
-            // TLS and compression hand over a piece at a time. Take all, to answer in one write.
-            while self.socket.has_room()
-                && matches!(self.socket.receive().now_or_never(), Some(Ok(())))
-            {}
+            self.socket.receive_ready();
             if self.take_frames(run)? {
                 return Ok(());
             }

@@ -8,7 +8,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::ledger::Ledger;
-use super::shape::{Load, Shape};
+use super::shape::{AmqpLoad, Load, QueueType, Shape};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -97,11 +97,18 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Load { publishers, batch, size, topics, channels, consumers, rdy, .. } = self.load;
-        writeln!(
-            f,
-            "load        publishers {publishers}, batch {batch}, size {size}, topics {topics}, \
-             channels {channels}, consumers {consumers}, RDY {rdy}"
-        )?;
+        write!(f, "load        publishers {publishers}, batch {batch}, size {size}, ")?;
+        match self.load.amqp {
+            Some(AmqpLoad { window, queues, queue_type }) => writeln!(
+                f,
+                "window {window}, {} queues {queues}, consumers {consumers}, prefetch {rdy}",
+                queue_type.name()
+            ),
+            None => writeln!(
+                f,
+                "topics {topics}, channels {channels}, consumers {consumers}, RDY {rdy}"
+            ),
+        }?;
         let Rates { end_to_end, fill, drain } = &self.rates;
         for (name, rate) in [("end to end", end_to_end), ("fill", fill), ("drain", drain)] {
             if let Some(Rate { seconds, messages_per_second }) = rate {
@@ -130,6 +137,43 @@ impl fmt::Display for Report {
             for micros in [p50, p90, p99, p999, max] {
                 write!(f, "{:>10.1?}", Duration::from_secs_f64(micros / 1e6))?;
             }
+        }
+        Ok(())
+    }
+}
+
+/// What `amqp-topology` measured.
+#[derive(Serialize)]
+pub struct TopologyReport {
+    pub shape: Shape,
+    pub connections: usize,
+    pub queues: usize,
+    pub queue_type: QueueType,
+    pub declare: Phase,
+    pub bind: Phase,
+    pub delete: Phase,
+}
+
+#[derive(Serialize)]
+pub struct Phase {
+    seconds: f64,
+    queues_per_second: f64,
+}
+
+impl Phase {
+    pub fn new(queues: usize, time: Duration) -> Self {
+        let seconds = time.as_secs_f64();
+        Self { seconds, queues_per_second: queues as f64 / seconds }
+    }
+}
+
+impl fmt::Display for TopologyReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { connections, queues, queue_type, declare, bind, delete, .. } = self;
+        write!(f, "load        connections {connections}, {} queues {queues}", queue_type.name())?;
+        for (name, phase) in [("declare", declare), ("bind", bind), ("delete", delete)] {
+            let rate = HumanCount(phase.queues_per_second.round() as u64);
+            write!(f, "\n{name:<11} {rate} queues/s, for {:.2} s", phase.seconds)?;
         }
         Ok(())
     }

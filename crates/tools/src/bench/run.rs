@@ -20,10 +20,19 @@ use super::shape::{Length, Load};
 
 /// A connection that publishes in some protocol.
 pub trait Publisher: 'static {
-    /// Returns once the broker has confirmed the whole batch.
+    /// It runs ahead of its confirmations, and enters them in the ledger itself.
+    const PIPELINED: bool = false;
+
+    /// Returns once the broker has confirmed the whole batch or, if pipelined, once there is room
+    /// for another.
     async fn publish(&mut self, batch: &Batch<'_>) -> anyhow::Result<()>;
 
-    /// Keeps the connection after the last publish, in a protocol that does not confirm them.
+    /// Attends to the connection during a wait between publishes.
+    async fn meanwhile<T>(&mut self, wait: impl Future<Output = T>) -> anyhow::Result<T> {
+        Ok(wait.await)
+    }
+
+    /// Keeps the connection after the last publish, for what is not confirmed yet or never is.
     async fn linger(&mut self, _: &Run) -> anyhow::Result<()> {
         Ok(())
     }
@@ -47,6 +56,10 @@ pub struct Batch<'a> {
 impl Batch<'_> {
     pub fn topic(&self) -> usize {
         self.first.topic
+    }
+
+    pub fn sent(&self) -> u64 {
+        self.first.sent
     }
 
     #[inline]
@@ -204,22 +217,22 @@ impl Run {
         bar.set_message(format!("{} messages, {rate}/s", HumanCount(done)));
     }
 
-    async fn publish_all(
+    async fn publish_all<P: Publisher>(
         self: Rc<Self>,
         index: usize,
-        mut to: impl Publisher,
+        mut to: P,
     ) -> anyhow::Result<()> {
         let load = &self.load;
         let mut topic = index * load.topics / load.publishers;
         let (mut now, mut woke) = (0, 0);
         while let Some((count, due)) = self.claim(now) {
             if let Some(due) = due.filter(|&due| due > now) {
-                tokio::time::sleep_until((self.began.get() + Duration::from_nanos(due)).into())
-                    .await;
+                let due = self.began.get() + Duration::from_nanos(due);
+                to.meanwhile(tokio::time::sleep_until(due.into())).await?;
                 woke = self.now();
             }
             if let Some(lead) = self.leads.get(topic) {
-                lead.acquire_many(count as u32).await?.forget();
+                to.meanwhile(lead.acquire_many(count as u32)).await??.forget();
             }
             // At a steady rate, time for which the broker held a publisher up counts as latency.
             // The lateness of our own timer does not.
@@ -231,7 +244,9 @@ impl Run {
             self.sent.notify_waiters();
             to.publish(&batch).await?;
             now = self.now();
-            self.ledger.borrow_mut().confirm(count, now.saturating_sub(sent));
+            if !P::PIPELINED {
+                self.ledger.borrow_mut().confirm(count, now.saturating_sub(sent));
+            }
             topic = (topic + 1) % load.topics;
         }
         self.publishing.set(self.publishing.get() - 1);

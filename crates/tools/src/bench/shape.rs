@@ -37,6 +37,36 @@ pub enum Shape {
     KubemqEvents,
     /// KubeMQ queries, from 64 callers to a responder
     KubemqRequests,
+    /// An AMQP queue: 2 publishers, each holding 1,000 unconfirmed messages
+    AmqpPipeline,
+    /// An AMQP queue: 64 publishers, each waiting for its confirm
+    AmqpSingle,
+    /// An AMQP queue: messages of 64 KiB
+    AmqpLarge,
+    /// As amqp-pipeline, through a topic exchange with 1,000 bindings
+    AmqpTopic,
+    /// As amqp-pipeline, through a fanout exchange to 10 queues
+    AmqpFanout,
+    /// As amqp-pipeline, with messages of 16 bytes
+    AmqpTiny,
+    /// Declare, bind and delete 10,000 durable AMQP queues
+    AmqpTopology,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum QueueType {
+    Classic,
+    Quorum,
+}
+
+impl QueueType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+        }
+    }
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -61,7 +91,7 @@ pub struct Overrides {
     #[arg(long, value_name = "BYTES", value_parser = between(body::HEAD as u64, MAX_REQUEST as u64))]
     size: Option<usize>,
     /// Messages that one consumer may hold unfinished
-    #[arg(long, value_name = "N", value_parser = between(1, 1_000_000))]
+    #[arg(long, visible_alias = "prefetch", value_name = "N", value_parser = between(1, 1_000_000))]
     rdy: Option<usize>,
     /// Messages by which a topic's publishers may lead its slowest channel
     #[arg(long, value_name = "N", value_parser = between(1, 100_000_000))]
@@ -82,6 +112,15 @@ pub struct Overrides {
     #[arg(long, value_name = "DURATION", requires = "fill_only")]
     #[arg(value_parser = crate::flags::positive_duration)]
     delay: Option<Duration>,
+    /// With an amqp shape: messages that one publisher may hold unconfirmed
+    #[arg(long, value_name = "N", value_parser = between(1, 10_000))]
+    window: Option<usize>,
+    /// With amqp-topic, amqp-fanout or amqp-topology: how many queues
+    #[arg(long, value_name = "N", value_parser = between(1, 1_000_000))]
+    queues: Option<usize>,
+    /// With an amqp shape: the queues' x-queue-type [default: classic]
+    #[arg(long, value_name = "TYPE")]
+    queue_type: Option<QueueType>,
 }
 
 fn between(least: u64, most: u64) -> RangedU64ValueParser<usize> {
@@ -111,6 +150,15 @@ pub struct Load {
     pub delay: Option<Duration>,
     #[serde(skip)]
     pub length: Length,
+    #[serde(flatten)]
+    pub amqp: Option<AmqpLoad>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct AmqpLoad {
+    pub window: usize,
+    pub queues: usize,
+    pub queue_type: QueueType,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,6 +177,41 @@ impl Shape {
             self,
             Self::KubemqQueue | Self::KubemqStore | Self::KubemqEvents | Self::KubemqRequests
         )
+    }
+
+    /// Settles what only an AMQP shape has, and refuses the flags that do not apply.
+    fn amqp(self, given: &Overrides) -> anyhow::Result<Option<AmqpLoad>> {
+        let Overrides { window, queues, queue_type, .. } = *given;
+        let (usual_window, usual_queues) = match self {
+            Self::AmqpPipeline | Self::AmqpTiny => (1000, None),
+            Self::AmqpSingle => (1, None),
+            Self::AmqpLarge => (32, None),
+            Self::AmqpTopic | Self::AmqpFanout => (1000, Some(10)),
+            Self::AmqpTopology => (1, Some(10_000)),
+            _ => {
+                let none = window.is_none() && queues.is_none() && queue_type.is_none();
+                ensure!(none, "--window, --queues and --queue-type are for AMQP's shapes");
+                return Ok(None);
+            }
+        };
+        let one = given.topics.is_none() && given.channels.is_none();
+        ensure!(one, "--topics and --channels are for NSQ's shapes");
+        let many = usual_queues.is_some();
+        ensure!(many || queues.is_none(), "--queues is for amqp-topic, -fanout and -topology");
+        ensure!(given.rdy <= Some(u16::MAX.into()), "AMQP allows an --rdy of 65535 at most");
+        let numbers = [given.consumers, given.batch, given.size, given.rdy, given.ahead, window];
+        let pace = given.duration.is_some() || given.count.or(given.rate).is_some();
+        ensure!(
+            self != Self::AmqpTopology || (numbers == [None; 6] && !pace),
+            "amqp-topology sends no messages: it takes --publishers, --queues and --queue-type"
+        );
+        let window = window.unwrap_or(usual_window);
+        ensure!(given.batch <= Some(window), "--batch is more than the --window of {window}");
+        Ok(Some(AmqpLoad {
+            window,
+            queues: queues.or(usual_queues).unwrap_or(1),
+            queue_type: queue_type.unwrap_or(QueueType::Classic),
+        }))
     }
 
     /// Refuses the flags that this shape cannot honour.
@@ -152,6 +235,9 @@ impl Shape {
 
     pub fn with(self, given: &Overrides) -> anyhow::Result<Load> {
         self.check(given)?;
+        let amqp = self.amqp(given)?;
+        // A window is refilled a tenth at a time.
+        let (step, queues) = amqp.map_or((1, 1), |amqp| (amqp.window.div_ceil(10), amqp.queues));
         let (publishers, batch, topics, channels, size, rdy) = match self {
             Self::Batch | Self::Backlog | Self::HttpMpub => (16, 100, 1, 1, 200, 2500),
             Self::Fanout => (16, 100, 1, 8, 200, 2500),
@@ -163,6 +249,12 @@ impl Shape {
                 (16, 100, 1, 1, 200, 2500)
             }
             Self::KubemqRequests => (64, 1, 1, 1, 200, 2500),
+            Self::AmqpPipeline | Self::AmqpTopic => (2, step, 1, 1, 200, 2500),
+            Self::AmqpSingle => (64, step, 1, 1, 200, 2500),
+            Self::AmqpLarge => (2, step, 1, 1, 64 << 10, 64),
+            Self::AmqpFanout => (2, step, 1, queues, 200, 2500),
+            Self::AmqpTiny => (2, step, 1, 1, body::HEAD, 2500),
+            Self::AmqpTopology => (16, step, 1, 1, 200, 2500),
         };
         let batch = given.batch.unwrap_or(batch);
         let size = given.size.unwrap_or(size);
@@ -193,6 +285,7 @@ impl Shape {
             ahead,
             rate: given.rate,
             delay: given.delay,
+            amqp,
             length: match (given.count, given.duration) {
                 (Some(count), _) => Length::Messages(count),
                 (None, Some(duration)) => Length::Time(duration),
