@@ -1,55 +1,24 @@
-//! The crash simulation. From a seed it interleaves clients, the journal and checkpoints, stops
-//! the disk at a random step, and restarts after a kill or a power cut. The node must come back
-//! exactly as the model was at some index, and that index must cover everything confirmed.
-//!
-//! `WEIR_SEEDS=0..100000 cargo test --release -p weirmq-engine crashes` runs more seeds.
+//! The crash simulation for topics, channels and leases, against an exact model of them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Weak;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use weirmq_engine::{
-    Deliveries, Durability, Entry, Index, MessageId, Now, Refusal, Runs, Settings, Settlement,
-    Signal, Snapshot, Written,
-};
-use weirmq_store::SegmentId;
+use weirmq_engine::{Deliveries, Durability, Index, MessageId, Refusal, Runs, Settlement, Signal};
 use weirmq_store::disk::SimDisk;
 
 use crate::model::{Model, Summary, Unfinished};
-use crate::node::{Consumer, Message, Node, START, TIMEOUT, lifetime, settings};
+use crate::node::{Consumer, Message, Node, TIMEOUT, lifetime};
+use crate::sim::{Background, Outcome, World, body, ensure, keep_house, number_in, seeds};
 
 const TOPICS: [&str; 3] = ["orders", "mail", "logs"];
 const CHANNELS: [&str; 4] = ["billing", "billing", "audit", "ephemeral"];
 
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
-
-macro_rules! ensure {
-    ($condition:expr, $($why:tt)+) => {
-        if !$condition {
-            return Err(format!($($why)+).into());
-        }
-    };
-}
-
-fn body(number: u64) -> String {
-    let len = [0, 10, 40, 100, 100, 300, 900, 5000][fastrand::Rng::with_seed(number).usize(..8)];
-    format!("{number}:{}", char::from(b'a' + (number % 26) as u8).to_string().repeat(len))
-}
-
-/// What outlives a crash.
-struct World {
-    rng: fastrand::Rng,
-    disk: SimDisk,
-    settings: Settings,
-    now: Now,
-    /// The model as of each index.
-    history: BTreeMap<Index, Model>,
-    /// Recovery must reach this.
-    promised: Index,
+/// What clients remember across a crash.
+#[derive(Default)]
+struct Seen {
     /// The index of each message published, by its number.
     published: Vec<Index>,
     ids: BTreeMap<(&'static str, MessageId), u64>,
-    crashed_at: BTreeSet<String>,
 }
 
 struct Client {
@@ -64,79 +33,47 @@ struct Client {
 
 /// One life of the process.
 struct Life<'a> {
-    world: &'a mut World,
+    world: &'a mut World<Model>,
+    seen: &'a mut Seen,
     node: Node,
     model: Model,
     clients: Vec<Client>,
-    entry: Option<Entry>,
-    appended: Option<Index>,
-    snapshot: Option<Snapshot>,
-    written: Option<Written>,
-    retired: VecDeque<(Weak<()>, Vec<SegmentId>)>,
+    background: Background,
 }
 
 fn simulate(seed: u64, durability: Durability, disk: SimDisk) -> Outcome<BTreeSet<String>> {
-    let mut world = World {
-        rng: fastrand::Rng::with_seed(seed),
-        disk,
-        settings: Settings { durability, ..settings() },
-        now: START,
-        history: [(Index(0), Model::default())].into(),
-        promised: Index(0),
-        published: Vec::new(),
-        ids: BTreeMap::new(),
-        crashed_at: BTreeSet::new(),
-    };
+    let (mut world, mut seen) = (World::new(seed, durability, disk), Seen::default());
     for _ in 0..12 {
-        // A short life ends during recovery itself.
-        let most = if world.rng.u8(..4) == 0 { 16 } else { 250 };
-        world.disk.stop_after(world.rng.u64(..most));
-        let (mut recovered, mut life) = (false, Life::begin(&mut world));
-        let error = loop {
-            match life {
-                Ok(mut alive) => (recovered, life) = (true, alive.step().map(|()| alive)),
-                Err(error) => break error,
+        let lossy = world.live_and_crash(|world, node, model| {
+            let mut life = Life::begin(world, &mut seen, node, model)?;
+            loop {
+                life.step()?;
             }
-        };
-        let step = world.disk.stopped_at().ok_or(error)?;
-        world.crashed_at.insert(if recovered { step } else { format!("recovery: {step}") });
-        if world.rng.u8(..3) == 0 {
-            world.disk.restart();
-        } else {
-            world.disk.cut_power();
-            if durability == Durability::Write {
-                (world.promised, world.ids) = Default::default();
-            }
+        })?;
+        if lossy {
+            seen.ids.clear();
         }
     }
-    Life::begin(&mut world)?.drain_everything()?;
+    let (node, model) = world.recover()?;
+    Life::begin(&mut world, &mut seen, node, model)?.drain_everything()?;
     Ok(world.crashed_at)
 }
 
 impl<'a> Life<'a> {
-    fn begin(world: &'a mut World) -> Outcome<Self> {
-        let node = Node::open(world.disk.clone(), world.settings, world.now)?;
-        let index = node.store.journal.last_index();
-        ensure!(
-            index >= world.promised,
-            "recovered {index:?}, but {:?} was confirmed",
-            world.promised
-        );
-        world.history.retain(|&earlier, _| earlier <= index);
-        let mut model =
-            world.history.get(&index).ok_or("recovered an index never written")?.clone();
-        world.promised = index;
+    fn begin(
+        world: &'a mut World<Model>,
+        seen: &'a mut Seen,
+        node: Node,
+        mut model: Model,
+    ) -> Outcome<Self> {
         model.0.values_mut().for_each(|topic| _ = topic.channels.remove("ephemeral"));
         let life = Self {
             world,
+            seen,
             node,
             model,
             clients: Vec::new(),
-            entry: None,
-            appended: None,
-            snapshot: None,
-            written: None,
-            retired: VecDeque::new(),
+            background: Background::default(),
         };
         life.compare()?;
         Ok(life)
@@ -169,7 +106,7 @@ impl<'a> Life<'a> {
             (55..58, _) => self.pass_time()?,
             (58..88, _) => self.advance_journal()?,
             (88..96, _) => self.advance_checkpoint()?,
-            (96.., _) => self.keep_house()?,
+            (96.., _) => keep_house(&mut self.node, &mut self.world.rng)?,
             _ => {}
         }
         Ok(())
@@ -181,7 +118,7 @@ impl<'a> Life<'a> {
     }
 
     fn publish(&mut self, topic: &'static str) -> Outcome {
-        let (first, delay) = (self.world.published.len() as u64, self.delay());
+        let (first, delay) = (self.seen.published.len() as u64, self.delay());
         let numbers = first..first + self.world.rng.u64(1..8);
         let (mut runs, now) = (Runs::from_iter(numbers.clone().map(body)), self.node.now);
         let target = (topic, lifetime(topic));
@@ -190,7 +127,7 @@ impl<'a> Life<'a> {
                 Err(Refusal::Busy) => return Ok(()),
                 taken => taken.map_err(|refusal| format!("{refusal:?}"))?,
             };
-        self.world.published.extend(numbers.clone().map(|_| index));
+        self.seen.published.extend(numbers.clone().map(|_| index));
         let topic = self.model.topic(topic);
         topic
             .own
@@ -223,8 +160,7 @@ impl<'a> Life<'a> {
         let Some((deliveries, when)) = self.clients[at].taken.take() else { return Ok(()) };
         let Client { topic, channel, .. } = self.clients[at];
         for message in self.node.unpack(deliveries)? {
-            let number = message.body.split(':').next().unwrap().parse()?;
-            ensure!(message.body == body(number), "message {number} has changed");
+            let number = number_in(&message.body)?;
             let queue = self.model.channel(topic, channel);
             ensure!(!queue.paused, "a paused channel delivered");
             let known =
@@ -232,10 +168,10 @@ impl<'a> Life<'a> {
             known.attempts += 1;
             ensure!(known.attempts == message.attempts, "message {number} has the wrong attempts");
             ensure!(known.due <= when, "message {number} is early");
-            let index = self.world.published[number as usize];
+            let index = self.seen.published[number as usize];
             ensure!(self.node.engine.is_committed(index), "message {number} is not yet confirmed");
             ensure!(
-                *self.world.ids.entry((topic, message.id)).or_insert(number) == number,
+                *self.seen.ids.entry((topic, message.id)).or_insert(number) == number,
                 "an id is reused"
             );
             let mut sharing =
@@ -346,60 +282,22 @@ impl<'a> Life<'a> {
         Ok(())
     }
 
-    /// Closing an entry, writing it and acting on that are three steps, with others between.
     fn advance_journal(&mut self) -> Outcome {
-        if let Some(index) = self.appended.take() {
-            self.node.engine.committed(index, self.node.now);
-            self.world.promised = index;
-        } else if let Some(entry) = self.entry.take() {
-            self.appended = Some(self.node.store.journal.append(|out| entry.encode(out))?);
-        } else {
+        if self.background.journal_is_idle() {
             self.load_all()?;
-            self.entry = self.node.engine.next_entry();
-            match &self.entry {
-                Some(entry) => self.remember(entry.index),
-                None => self.compare()?,
-            }
         }
-        Ok(())
-    }
-
-    fn remember(&mut self, index: Index) {
-        self.world.history.entry(index).or_insert_with(|| self.model.clone());
+        if self.background.journal(self.world, &mut self.node, &self.model)? {
+            Ok(())
+        } else {
+            self.compare()
+        }
     }
 
     fn advance_checkpoint(&mut self) -> Outcome {
-        let Node { engine, store, .. } = &mut self.node;
-        if let Some(written) = self.written.take() {
-            store.journal_files.release(written.index);
-            self.retired.push_back((engine.install(&written), written.unused));
-        } else if let Some(snapshot) = self.snapshot.take_if(|s| engine.is_committed(s.index())) {
-            self.written = Some(snapshot.write(&mut store.checkpoints, &store.segments)?);
-        } else if self.snapshot.is_none() && (engine.needs_checkpoint() || self.world.rng.bool()) {
+        if self.background.checkpoint_is_idle() {
             self.load_all()?;
-            let snapshot = self.node.engine.snapshot();
-            self.remember(snapshot.index());
-            self.snapshot = Some(snapshot);
         }
-        while let Some((_, unused)) =
-            self.retired.pop_front_if(|retired| retired.0.strong_count() == 0)
-        {
-            unused
-                .into_iter()
-                .try_for_each(|segment| self.node.store.checkpoints.remove(segment))?;
-        }
-        Ok(())
-    }
-
-    fn keep_house(&mut self) -> Outcome {
-        let store = &mut self.node.store;
-        store.segments.rest();
-        Ok(match self.world.rng.u8(..10) {
-            0 => store.journal_files.shrink(),
-            1 => store.checkpoints.keep_reserve(),
-            2..5 => store.journal.seal(),
-            _ => store.journal_files.prepare_spare(),
-        }?)
+        self.background.checkpoint(self.world, &mut self.node, &self.model)
     }
 
     fn drain_everything(mut self) -> Outcome {
@@ -424,12 +322,6 @@ impl<'a> Life<'a> {
         }
         Ok(())
     }
-}
-
-fn seeds(count: u64) -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("WEIR_SEEDS") else { return 0..count };
-    let (start, end) = range.split_once("..").unwrap();
-    start.parse().unwrap()..end.parse().unwrap()
 }
 
 fn survives(seed: u64, durability: Durability) -> BTreeSet<String> {
