@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Measure Weir beside nsqd or KubeMQ, and print the ratios as Markdown.
+"""Measure Weir beside nsqd, KubeMQ or RabbitMQ, and print the ratios as Markdown.
 
-Each measurement gets a fresh broker with its own data directory.
+Each measurement gets a fresh broker with its own data directory, but for RabbitMQ, which you start.
 The brokers take turns over several rounds, and medians are reported. Linux only.
 """
 
@@ -14,18 +14,8 @@ from pathlib import Path
 
 import compare_kubemq
 import compare_nsqd
-from compare_common import (
-    MeasurementError,
-    Settings,
-    free_ports,
-    log,
-    positive,
-    program,
-    row,
-    verdict,
-)
-
-__all__ = ["MeasurementError", "free_ports", "log", "positive", "program", "row", "verdict"]
+import compare_rabbitmq
+from compare_common import MeasurementError, Settings, log, positive, program, row
 
 
 def main() -> None:
@@ -37,7 +27,11 @@ def main() -> None:
     peers.add_argument(
         "--kubemq", type=program, help=f"the KubeMQ to compare with. {compare_kubemq.NOTICE}"
     )
-    shapes = f"{', '.join(compare_nsqd.NAMES)}; for KubeMQ: {', '.join(compare_kubemq.NAMES)}"
+    peers.add_argument("--rabbitmq", metavar="URL", help="the amqp:// URL of a running RabbitMQ")
+    shapes = (
+        f"{', '.join(compare_nsqd.NAMES)}; for KubeMQ: {', '.join(compare_kubemq.NAMES)}; "
+        f"for RabbitMQ: {', '.join(compare_rabbitmq.NAMES)}"
+    )
     add("--shapes", nargs="+", metavar="SHAPE", help=shapes)
     add("--rounds", type=positive, default=3, help="runs of each broker (default: %(default)s)")
     add("--duration", default="3s", help="length of one run (default: %(default)s)")
@@ -50,8 +44,8 @@ def main() -> None:
         "--dir", type=Path, default=".", help="where data goes, so the disk to measure (default: .)"
     )
     options = vars(parser.parse_args())
-    nsqd, kubemq, directory = options.pop("nsqd"), options.pop("kubemq"), options.pop("dir")
-    comparison = compare_kubemq if kubemq else compare_nsqd
+    nsqd, kubemq, rabbitmq, directory = map(options.pop, ("nsqd", "kubemq", "rabbitmq", "dir"))
+    comparison = compare_nsqd if nsqd else compare_kubemq if kubemq else compare_rabbitmq
     names = options.pop("shapes") or comparison.NAMES
     if unknown := [name for name in names if name not in comparison.NAMES]:
         parser.error(f"no shape {unknown[0]}; choose from {', '.join(comparison.NAMES)}")
@@ -67,7 +61,8 @@ def main() -> None:
     print("|---" * len(comparison.COLUMNS) + "|", flush=True)
     try:
         with tempfile.TemporaryDirectory(prefix="weir-compare-", dir=directory) as scratch:
-            settings = Settings(peer=kubemq or nsqd, scratch=Path(scratch).absolute(), **options)
+            peer = nsqd or kubemq or rabbitmq
+            settings = Settings(peer=peer, scratch=Path(scratch).absolute(), **options)
             for name in names:
                 print(*comparison.measure(settings, name), sep="\n", flush=True)
     except (MeasurementError, OSError, subprocess.CalledProcessError) as error:

@@ -26,7 +26,8 @@ P = TypeVar("P", bound="Process")
 @dataclass(frozen=True)
 class Settings:
     weir: Path
-    peer: Path
+    # A program, or the URL of a broker that is running.
+    peer: Path | str
     host: str
     rounds: int
     duration: str
@@ -38,12 +39,37 @@ class Settings:
 
     def serve(self, home: Path, **addresses: str) -> list[str]:
         """The command for Weir, with any port that is not named left to the system."""
-        ports = ["tcp", "http", "https", "discovery_tcp", "discovery_http", "kubemq", "amqp", "amqps"]
+        ports = [
+            "tcp",
+            "http",
+            "https",
+            "discovery_tcp",
+            "discovery_http",
+            "kubemq",
+            "amqp",
+            "amqps",
+        ]
         command = [str(self.weir), "serve", f"--bind={self.host}", f"--data-path={home / 'data'}"]
         for port in ports:
             address = addresses.get(port, f"{self.host}:0")
             command.append(f"--{port.replace('_', '-')}-address={address}")
         return command
+
+    def client(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Runs one of Weir's tools, with none of the settings meant for other brokers."""
+        ignored = ("KubeMQ", "WEIR_")
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(ignored)}
+        command = [str(self.weir), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+
+    def bench(self, broker: str, arguments: Sequence[str], flags: Sequence[str]) -> Report:
+        """Runs `weir bench`. The flags say where the broker is, and are kept out of errors."""
+        result = self.client("bench", *arguments, "--json", *flags)
+        if result.returncode != 0:
+            what = f"weir bench {' '.join(arguments)} failed against {broker}"
+            raise MeasurementError(f"{what}:\n{result.stderr}")
+        report: Report = json.loads(result.stdout)
+        return report
 
 
 class MeasurementError(Exception):
@@ -113,23 +139,16 @@ class Process(ABC):
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    def client(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        """Runs one of Weir's tools, with none of the settings meant for other brokers."""
-        ignored = ("KubeMQ", "WEIR_")
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(ignored)}
-        command = [str(self.settings.weir), *arguments]
-        return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-
     def bench(self, *arguments: str) -> Report:
         """The report, with the broker's CPU time for each message added."""
         before = self.cpu_seconds()
-        result = self.client("bench", *arguments, "--json", *self.bench_flags)
-        if result.returncode != 0:
+        try:
+            report = self.settings.bench(self.name, arguments, self.bench_flags)
+        except MeasurementError as error:
             tail = "\n".join(self.log.read_text().splitlines()[-10:])
-            what = f"weir bench {' '.join(arguments)} failed against {self.name}"
-            raise MeasurementError(f"{what}:\n{result.stderr}{tail}")
-        report: Report = json.loads(result.stdout)
-        report["broker"] = {"cpu_us": (self.cpu_seconds() - before) * 1e6 / report["confirmed"]}
+            raise MeasurementError(f"{error}{tail}") from None
+        if messages := report.get("confirmed"):
+            report["broker"] = {"cpu_us": (self.cpu_seconds() - before) * 1e6 / messages}
         return report
 
 
@@ -162,7 +181,8 @@ def take_turns(
                 for phase in ("end_to_end", "fill", "drain")
                 if phase in report
             ]
-            log(f"{name}, round {turn + 1} of {settings.rounds}, {kind}: {', '.join(rates)}")
+            figures = ", ".join(rates) or "done"
+            log(f"{name}, round {turn + 1} of {settings.rounds}, {kind}: {figures}")
     return reports
 
 
@@ -178,6 +198,12 @@ def row(*cells: str) -> str:
 
 def verdict(target: str, met: bool) -> str:
     return f"{target}: {'met' if met else '**missed**'}"
+
+
+def ratio_row(name: str, peer: float, weir: float, target: float) -> str:
+    """Two rates, and whether Weir's is `target` times the peer's."""
+    met = verdict(f"{target:g}x", weir / peer >= target)
+    return row(name, f"{peer:,.0f}/s", f"{weir:,.0f}/s ({weir / peer:.2f}x)", met)
 
 
 def program(text: str) -> Path:

@@ -12,6 +12,7 @@ from compare_common import (
     Settings,
     free_ports,
     medians,
+    ratio_row,
     row,
     running,
     take_turns,
@@ -50,7 +51,7 @@ class Broker(Process):
     def probe(self) -> None:
         socket.create_connection((self.settings.host, self.port)).close()
         # KubeMQ opens its port before it serves.
-        if self.client("emit", "probe", "ready", *self.bench_flags).returncode != 0:
+        if self.settings.client("emit", "probe", "ready", *self.bench_flags).returncode != 0:
             raise ConnectionError
 
     def settled_memory(self) -> int:
@@ -72,9 +73,7 @@ def rounds(settings: Settings, name: str, length: str) -> dict[Kind, list[Report
 
 
 def rate_row(name: str, rates: dict[Kind, float], target: float) -> str:
-    ratio = rates[Kind.WEIR] / rates[Kind.KUBEMQ]
-    weir = f"{rates[Kind.WEIR]:,.0f}/s ({ratio:.2f}x)"
-    return row(name, f"{rates[Kind.KUBEMQ]:,.0f}/s", weir, verdict(f"{target:g}x", ratio >= target))
+    return ratio_row(name, rates[Kind.KUBEMQ], rates[Kind.WEIR], target)
 
 
 def live(settings: Settings, name: str) -> list[str]:

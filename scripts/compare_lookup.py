@@ -21,7 +21,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from compare import MeasurementError, free_ports, log, positive, program, row, verdict
+from compare_common import MeasurementError, free_ports, log, positive, program, row, verdict
 
 HOST = "127.0.0.1"
 NODES, TOPICS, CHANNELS = 100, 1000, ("billing", "archive")

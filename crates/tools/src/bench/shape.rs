@@ -185,7 +185,7 @@ impl Shape {
         let (usual_window, usual_queues) = match self {
             Self::AmqpPipeline | Self::AmqpTiny => (1000, None),
             Self::AmqpSingle => (1, None),
-            Self::AmqpLarge => (32, None),
+            Self::AmqpLarge => (64, None),
             Self::AmqpTopic | Self::AmqpFanout => (1000, Some(10)),
             Self::AmqpTopology => (1, Some(10_000)),
             _ => {
@@ -251,10 +251,10 @@ impl Shape {
             Self::KubemqRequests => (64, 1, 1, 1, 200, 2500),
             Self::AmqpPipeline | Self::AmqpTopic => (2, step, 1, 1, 200, 2500),
             Self::AmqpSingle => (64, step, 1, 1, 200, 2500),
-            Self::AmqpLarge => (2, step, 1, 1, 64 << 10, 64),
-            Self::AmqpFanout => (2, step, 1, queues, 200, 2500),
+            Self::AmqpLarge => (2, step, 1, 1, 64 << 10, 256),
+            Self::AmqpFanout => (2, step, 1, queues, 200, 1000),
             Self::AmqpTiny => (2, step, 1, 1, body::HEAD, 2500),
-            Self::AmqpTopology => (16, step, 1, 1, 200, 2500),
+            Self::AmqpTopology => (64, step, 1, 1, 200, 2500),
         };
         let batch = given.batch.unwrap_or(batch);
         let size = given.size.unwrap_or(size);

@@ -180,7 +180,7 @@ impl Crew {
             Ok(())
         };
         // Every answer is awaited, or a late declare could outlive the clearing away.
-        let outcomes = join_all(self.links.iter_mut().map(|link| work(link))).await;
+        let outcomes = join_all(self.links.iter_mut().map(work)).await;
         outcomes.into_iter().collect::<anyhow::Result<()>>().map(|()| began.elapsed())
     }
 
