@@ -149,3 +149,19 @@ fn rivals_that_fail_and_vanish_finish_every_message_once() {
     finished.sort();
     assert_eq!((finished, client.queues("q")[0].waiting), (all, 0));
 }
+
+#[test]
+fn what_one_stream_has_out_is_bounded_however_it_polls() {
+    let (_weir, client) = start(&[]);
+    let mut stream = client.downstream();
+    (0..40).for_each(|_| _ = stream.send(poll("idle", 1)));
+    client.fill("q", &[&*"x".repeat(10 << 10); 100]);
+    assert_eq!(stream.ask(poll("q", 100)).messages.len(), 12);
+
+    let (mut stream, body) = (client.downstream(), "x".repeat(65 << 20));
+    for _ in 0..4 {
+        client.fill("big", &[&body]);
+        assert_eq!(stream.ask(poll("big", 1)).messages.len(), 1);
+    }
+    assert_eq!(number(&stream.ask(poll("big", 1)).error), 122);
+}

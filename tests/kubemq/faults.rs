@@ -64,3 +64,13 @@ fn shutdown_ends_every_call_and_gives_held_messages_back() {
     }
     assert_eq!(restart(&mut weir).drain("q"), ["a 1 1", "b 2 1", "c 3 1"]);
 }
+
+#[test]
+fn a_connection_that_never_finishes_its_greeting_is_closed() {
+    use std::io::{Read, Write};
+    let (weir, _client) = start(&[]);
+    let mut socket = std::net::TcpStream::connect(&weir.kubemq).unwrap();
+    socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    socket.write_all(b"PRI * HTTP").unwrap();
+    assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+}

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::AsyncReadExt;
 use tokio_util::sync::CancellationToken;
 use weirmq_access::{Connection, ListenError, Listener, Tls};
 use weirmq_engine::{Broker, TopicMaker};
@@ -19,8 +19,9 @@ use crate::node::Node;
 use crate::routes::Routes;
 use crate::{Options, service, store};
 
-/// How long a new connection may say nothing.
+/// How long a new connection may take over its first bytes, after which keepalives watch it.
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
+const PREFACE_LEN: usize = 24;
 /// Calls under way on one connection. Subscriptions are calls, and a client may have very many.
 const MOST_CALLS: u32 = 16 << 10;
 /// What a client may send ahead of being read: on one call, and on one connection.
@@ -115,8 +116,9 @@ async fn converse(
             |error: &_| tracing::warn!("closing {peer}: the TLS handshake failed: {error}");
         stream = tls.accept(stream).await.inspect_err(failed)?.0;
     }
-    let mut stream = BufReader::with_capacity(64, stream);
-    tokio::time::timeout(GREETING_LIMIT, stream.fill_buf()).await??;
+    let mut preface = vec![0; PREFACE_LEN];
+    tokio::time::timeout(GREETING_LIMIT, stream.read_exact(&mut preface)).await??;
+    let (stream, flusher) = weirmq_wire::gathered(stream, preface);
 
     let (pass, keepalive) = (Arc::<Pass>::default(), node.options.kubemq_keepalive);
     let answer =
@@ -133,9 +135,11 @@ async fn converse(
         .max_frame_size(CALL_WINDOW / 4)
         .serve_connection(TokioIo::new(stream), service_fn(answer));
     let mut connection = std::pin::pin!(connection);
-    if let Some(outcome) = node.stopping.child_token().run_until_cancelled(&mut connection).await {
+    if let Some(outcome) =
+        node.stopping.child_token().run_until_cancelled(flusher.drive(&mut connection)).await
+    {
         return Ok(outcome?);
     }
     connection.as_mut().graceful_shutdown();
-    Ok(connection.await?)
+    Ok(flusher.drive(connection).await?)
 }

@@ -3,9 +3,11 @@
 pub mod amqp;
 pub mod attributes;
 pub mod duration;
+mod gather;
 pub mod kubemq;
 pub mod nsq;
 
+pub use gather::{Flusher, gathered};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 /// A connection's bytes, under whatever TLS and compression it has negotiated.

@@ -77,7 +77,7 @@ pub(crate) async fn downstream(
             biased;
             request = requests.next(), if listening && polls.len() < MOST_POLLS => match request? {
                 None => listening = false,
-                Some(request) if request.request_type_data() == Type::Get => polls.push(session.poll(request)),
+                Some(request) if request.request_type_data() == Type::Get => polls.push(session.poll(request, polls.len())),
                 Some(request) => {
                     if let Some(reply) = session.act(&request).await.transpose() {
                         replier.send(frame(&response(request, reply))).await;
@@ -109,9 +109,10 @@ fn key(request: &Request) -> Result<Key> {
 }
 
 impl Session {
-    async fn poll(&self, request: Request) -> Bytes {
+    /// `others` is how many polls are already under way.
+    async fn poll(&self, request: Request, others: usize) -> Bytes {
         let key = (self.number, self.polls.fetch_add(1, Ordering::Relaxed));
-        let outcome = self.receive(key, &request).await;
+        let outcome = self.receive(key, &request, others).await;
         let transaction_id = Uuid::from_u64_pair(key.0, key.1).to_string();
         match outcome {
             Ok(reply) => {
@@ -121,7 +122,7 @@ impl Session {
         }
     }
 
-    async fn receive(&self, key: Key, request: &Request) -> Result<Reply> {
+    async fn receive(&self, key: Key, request: &Request, others: usize) -> Result<Reply> {
         /// What an open transaction takes besides its messages.
         const OVERHEAD: u64 = 2048;
         check_receiver(&request.client_id, &request.channel)?;
@@ -137,6 +138,10 @@ impl Session {
             &request.channel,
             positive(request.max_items).unwrap_or(MOST_ITEMS),
         );
+        // Every poll may be filling at once, so all but the first few get less.
+        if others >= 32 {
+            reply.room = MOST_HELD as usize / 2 / MOST_POLLS;
+        }
         let mut transaction =
             Transaction::receive(&self.node, &request.channel, wait, &mut reply).await;
         if request.auto_ack {

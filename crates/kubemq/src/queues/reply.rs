@@ -22,6 +22,8 @@ pub(super) struct Reply {
     /// The fields that are not stored with a message. It is reused for each.
     rest: QueueMessage,
     most: u64,
+    /// The bytes at which it is full.
+    pub room: usize,
     pub count: u64,
     pub expired: u64,
 }
@@ -30,7 +32,16 @@ impl Reply {
     pub fn new(field: u32, queue: &str, most: u64) -> Self {
         let (mut out, rest) =
             (BytesMut::new(), QueueMessage { channel: queue.into(), ..Default::default() });
-        Self { field, start: begin_frame(&mut out), out, rest, most, count: 0, expired: 0 }
+        Self {
+            field,
+            start: begin_frame(&mut out),
+            out,
+            rest,
+            most,
+            room: ROOM,
+            count: 0,
+            expired: 0,
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -41,7 +52,7 @@ impl Reply {
     pub fn want(&self) -> Option<Want> {
         let want = Want {
             count: self.most - self.count,
-            bytes: ROOM.saturating_sub(self.out.len()) as u64,
+            bytes: self.room.saturating_sub(self.out.len()) as u64,
         };
         (want.count > 0 && want.bytes > 0).then_some(want)
     }
@@ -49,7 +60,7 @@ impl Reply {
     /// Makes room for these many more messages, of this stored size.
     pub fn reserve(&mut self, count: u64, size: u64) {
         self.out.reserve(
-            (size as usize + count as usize * (80 + self.rest.channel.len())).min(ROOM) + 256,
+            (size as usize + count as usize * (80 + self.rest.channel.len())).min(self.room) + 256,
         );
     }
 
@@ -88,7 +99,7 @@ impl Reply {
                 push_hex(&mut attributes.md5_of_body, u64::from_be_bytes(*half));
             }
             let len = stored.len() + self.rest.encoded_len();
-            if self.count == self.most || (self.count > 0 && self.out.len() + len > ROOM) {
+            if self.count == self.most || (self.count > 0 && self.out.len() + len > self.room) {
                 self.most = self.count;
                 break;
             }
