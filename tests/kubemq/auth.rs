@@ -5,7 +5,7 @@ use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384};
 use serde_json::{Value, json};
 
 use crate::client::*;
-use crate::support::{self, own_host};
+use crate::support;
 
 fn guarded(key: &str, algorithm: &str) -> Weir {
     let mut weir = Weir::stopped("weir", &["--kubemq-jwt-algorithm", algorithm]);
@@ -108,19 +108,6 @@ fn a_guarded_protocol_closes_the_default_listeners_of_the_other() {
         (&[&jwt, &nsq], &[4150, 50000]),
     ];
     for (flags, expected) in cases {
-        let (host, data) = (own_host(), tempfile::tempdir().unwrap());
-        let mut serve = support::weir();
-        serve.args(["serve", "--bind", &host, "--data-path"]).arg(data.path()).args(flags);
-        let mut child = serve
-            .stdout(std::process::Stdio::piped())
-            .stderr(std::process::Stdio::null())
-            .spawn()
-            .unwrap();
-        // It prints nothing until every listener is open.
-        _ = std::io::Read::read(child.stdout.as_mut().unwrap(), &mut [0]);
-        let mut open = vec![4150, 4151, 4160, 4161, 50000];
-        open.retain(|&port| std::net::TcpStream::connect((&*host, port)).is_ok());
-        child.kill().and_then(|()| child.wait()).unwrap();
-        assert_eq!(open, expected, "{flags:?}");
+        assert_eq!(support::open_by_default(flags, cases[0].1), expected, "{flags:?}");
     }
 }

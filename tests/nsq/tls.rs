@@ -4,12 +4,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::version::{TLS12, TLS13};
-use rustls::{
-    ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion,
-};
+use rustls::{ClientConfig, ClientConnection, StreamOwned, SupportedProtocolVersion};
 use serde_json::{Value, json};
 
 use crate::identify::negotiate;
@@ -21,20 +17,8 @@ type Secure = StreamOwned<ClientConnection, TcpStream>;
 pub struct Client(Arc<ClientConfig>);
 
 impl Client {
-    /// Trusts the authority of `certs`, and shows the client's certificate from `own`.
     pub fn new(certs: &Certs, own: Option<&Certs>, tls: &'static SupportedProtocolVersion) -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(certs.path("ca.pem")).unwrap()).unwrap();
-        let config = ClientConfig::builder_with_provider(weirmq_access::crypto_provider().into());
-        let config = config.with_protocol_versions(&[tls]).unwrap().with_root_certificates(roots);
-        Self(Arc::new(match own {
-            None => config.with_no_client_auth(),
-            Some(own) => {
-                let cert = CertificateDer::from_pem_file(own.path("client.pem")).unwrap();
-                let key = PrivateKeyDer::from_pem_file(own.path("client.key")).unwrap();
-                config.with_client_auth_cert(vec![cert], key).unwrap()
-            }
-        }))
+        Self(certs.client(own, tls))
     }
 
     fn secure(&self, Conn(plain): Conn) -> BufReader<Secure> {

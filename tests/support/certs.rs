@@ -1,4 +1,9 @@
+use std::sync::Arc;
+
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
 use tempfile::TempDir;
 
 /// An authority (`ca.pem`), with `server` (for `localhost`) and `client` (named `ann`), each a
@@ -29,6 +34,26 @@ impl Certs {
 
     pub fn path(&self, name: &str) -> String {
         self.0.path().join(name).to_str().unwrap().into()
+    }
+
+    /// Trusts this authority, and shows the client's certificate from `own`.
+    pub fn client(
+        &self,
+        own: Option<&Self>,
+        tls: &'static SupportedProtocolVersion,
+    ) -> Arc<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(self.path("ca.pem")).unwrap()).unwrap();
+        let config = ClientConfig::builder_with_provider(weirmq_access::crypto_provider().into());
+        let config = config.with_protocol_versions(&[tls]).unwrap().with_root_certificates(roots);
+        Arc::new(match own {
+            None => config.with_no_client_auth(),
+            Some(own) => {
+                let cert = CertificateDer::from_pem_file(own.path("client.pem")).unwrap();
+                let key = PrivateKeyDer::from_pem_file(own.path("client.key")).unwrap();
+                config.with_client_auth_cert(vec![cert], key).unwrap()
+            }
+        })
     }
 
     /// Starts a broker with the server's certificate and these other flags.

@@ -16,7 +16,7 @@ pub use auth::AuthServer;
 pub use certs::Certs;
 pub use http::{Reply, http};
 pub use nsq::{Conn, Frame, Message, sized};
-pub use process::{Weir, own_host, program, weir};
+pub use process::{Weir, open_by_default, own_host, program, weir};
 pub use tool::{Running, command, start, start_with_input};
 
 /// Only a failing test waits this long.

@@ -26,6 +26,19 @@ pub fn own_host() -> String {
     format!("127.{}.{}.{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255))
 }
 
+/// Which of `ports` a broker listens on when it has these flags and is given no address.
+pub fn open_by_default(flags: &[&str], ports: &[u16]) -> Vec<u16> {
+    let (host, data, mut serve) = (own_host(), tempfile::tempdir().unwrap(), weir());
+    serve.args(["serve", "--bind", &host, "--data-path"]).arg(data.path()).args(flags);
+    let mut child = serve.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    // It prints nothing until every listener is open.
+    _ = std::io::Read::read(child.stdout.as_mut().unwrap(), &mut [0]);
+    let mut open = ports.to_vec();
+    open.retain(|&port| std::net::TcpStream::connect((&*host, port)).is_ok());
+    child.kill().and_then(|()| child.wait()).unwrap();
+    open
+}
+
 /// A broker or a lookupd, with a scratch directory and ports of its own. Dropping it kills it.
 pub struct Weir {
     name: &'static str,
@@ -172,6 +185,20 @@ impl Weir {
         let mut whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         let line = whole_lines.find(|line| marks.iter().any(|mark| line.contains(mark)))?;
         line.split_whitespace().last().map(Into::into)
+    }
+
+    /// Waits for a stretch in which it uses next to no processor time.
+    #[track_caller]
+    pub fn assert_idle(&self) {
+        let ticks = || -> u64 {
+            let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+            stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum()
+        };
+        wait_until("the broker is idle", || {
+            let before = ticks();
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            ticks() - before <= 1
+        });
     }
 
     /// SIGKILL.

@@ -29,6 +29,8 @@ const OPENING_LIMIT: Duration = Duration::from_secs(10);
 const CLOSING_LIMIT: Duration = Duration::from_secs(2);
 /// The pauses between the frames that free a librabbitmq client after a burst: each is twice the last.
 const NUDGES: std::ops::Range<Duration> = Duration::from_millis(10)..Duration::from_secs(20);
+/// A blocked client is not read from, so only writing to it shows that it has gone.
+const PROBE: Duration = Duration::from_secs(1);
 
 struct Connection {
     socket: Socket,
@@ -153,6 +155,8 @@ impl Connection {
                 .await?;
             if delivered && self.session.terms.client.is_librabbitmq {
                 self.nudge = Some((Instant::now() + NUDGES.start, NUDGES.start));
+            } else if self.session.is_blocked() {
+                self.nudge.get_or_insert((Instant::now() + PROBE, PROBE));
             }
 
             let busy = poll_fn(|cx| self.poll_wake(cx)).await.map_err(Refusal::Broken)?;
@@ -169,11 +173,13 @@ impl Connection {
     async fn read_frames(&mut self) -> Result<bool> {
         let Self { socket: Socket { input, output, .. }, session, .. } = self;
         let (mut rest, mut replies) = (&input[..], self.unsent_replies);
+        // As in RabbitMQ, for clients that take frame_max to be the size of the payload.
+        let most = session.terms.frame_max + amqp::FRAME_OVERHEAD;
         let outcome = loop {
             if replies >= MOST_UNSENT_REPLIES {
                 break Ok(Step::Wait);
             }
-            let frame = match Frame::parse(rest, session.terms.frame_max) {
+            let frame = match Frame::parse(rest, most) {
                 Ok(Some(frame)) => frame,
                 Ok(None) => break Ok(Step::Next),
                 Err(error) => break Err(error.into()),

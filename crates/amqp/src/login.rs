@@ -125,12 +125,12 @@ pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Resu
         is_py_amqp: product == Some("py-amqp"),
         is_librabbitmq: product == Some("rabbitmq-c"),
     };
-    let user = authenticate(node, peer, mechanism, response).map_err(|fault| {
-        match can("authentication_failure_close") {
+    let user = authenticate(&node.options.amqp_user, peer, mechanism, response).map_err(
+        |fault| match can("authentication_failure_close") {
             true => Refusal::Fault(fault),
             false => Refusal::Broken(io::Error::other(fault.to_string())),
-        }
-    })?;
+        },
+    )?;
     put_method(&mut socket.output.frames, 0, method::CONNECTION_TUNE, |out| {
         out.put_u16(CHANNEL_MAX);
         out.put_u32(FRAME_MAX);
@@ -195,7 +195,12 @@ fn put_start(node: &Node, out: &mut BytesMut) {
 }
 
 /// Returns the user's name.
-fn authenticate(node: &Node, peer: Peer, mechanism: &str, response: &[u8]) -> Result<String> {
+fn authenticate(
+    users: &[(String, String)],
+    peer: Peer,
+    mechanism: &str,
+    response: &[u8],
+) -> Result<String> {
     const GUEST: &str = "guest";
     let entry = |key| Table(response).get(key).and_then(Value::as_bytes);
     let (name, password) = match mechanism {
@@ -211,7 +216,6 @@ fn authenticate(node: &Node, peer: Peer, mechanism: &str, response: &[u8]) -> Re
         }
     };
     let (name, password) = (name.unwrap_or_default(), password.unwrap_or_default());
-    let users = &node.options.amqp_user;
     let mut users = users
         .iter()
         .map(|(name, password)| (&**name, &**password))
@@ -227,4 +231,24 @@ fn authenticate(node: &Node, peer: Peer, mechanism: &str, response: &[u8]) -> Re
         None => format!("Login was refused using authentication mechanism {mechanism}"),
     };
     Err(Code::AccessRefused.because(refusal))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn guest_is_for_loopback_only_even_when_configured() {
+        let admits = |users: &[(String, String)], from: &str, mechanism, response: &str| {
+            authenticate(users, Peer(from.parse().ok()), mechanism, response.as_bytes()).is_ok()
+        };
+        let users = ["guest", "ann"].map(|name| (name.into(), "guest".into()));
+        for (from, is_local) in [("127.0.0.2:1", true), ("[::1]:1", true), ("192.0.2.1:1", false)] {
+            for known in [&users[..], &[]] {
+                assert_eq!(admits(known, from, "PLAIN", "\0guest\0guest"), is_local);
+                assert_eq!(admits(known, from, "ANONYMOUS", ""), is_local);
+            }
+            assert!(admits(&users, from, "PLAIN", "\0ann\0guest"));
+        }
+    }
 }

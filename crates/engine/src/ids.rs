@@ -21,6 +21,8 @@ pub struct ConsumerId(pub(crate) u64);
 
 /// The namespace that every protocol shares.
 pub const ROOT: &str = "/";
+/// The namespace of KubeMQ's stores, which no vhost may be named after.
+pub const STORES: &str = "events-store";
 /// The channel that makes a topic a queue.
 pub const QUEUE_CHANNEL: &str = "default";
 

@@ -27,7 +27,7 @@ pub use engine::{
     Settlement, Share, Terms, TopicStats,
 };
 pub use exchanges::{Binding, Destination, ExchangeKind, ExchangeSpec};
-pub use ids::{ChannelId, ConsumerId, MessageId, Offset, QUEUE_CHANNEL, ROOT, TopicId};
+pub use ids::{ChannelId, ConsumerId, MessageId, Offset, QUEUE_CHANNEL, ROOT, STORES, TopicId};
 pub use queue::Want;
 pub use record::{Entry, Lifetime};
 pub use rules::{ChannelRules, DeadLetterExchange, Label, Overflow, Retention, Rules};

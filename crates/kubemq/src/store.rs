@@ -19,7 +19,7 @@ use crate::grpc::{CHUNK, Replies, begin_frame, end_frame, put_fields};
 use crate::names::{Pattern, check_subscriber};
 use crate::node::Node;
 
-pub(crate) const NAMESPACE: &str = "events-store";
+pub(crate) const NAMESPACE: &str = weirmq_engine::STORES;
 
 fn retention(node: &Node) -> Retention {
     let options = &node.options;

@@ -93,6 +93,8 @@ impl Session {
         if self.first_deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             self.time_out(out);
         }
+        // A blocked commit is not tried again while replies are unread, and the alarm must move on.
+        self.set_blocked(self.is_blocked(), out);
         self.submit(out)
     }
 
@@ -129,7 +131,11 @@ impl Session {
             return true;
         }
         let room = engine.check_room(batch.size(), &self.signal);
-        let is_low = matches!(room, Err(Refusal::LowDisk(_)));
+        self.set_blocked(matches!(room, Err(Refusal::LowDisk(_))), out);
+        room.is_ok()
+    }
+
+    pub(super) fn set_blocked(&mut self, is_low: bool, out: &mut BytesMut) {
         if self.is_blocked() != is_low && self.terms.client.blocked_notify {
             match is_low {
                 true => put_method(out, 0, method::CONNECTION_BLOCKED, |out| {
@@ -139,7 +145,6 @@ impl Session {
             }
         }
         self.blocked_until = is_low.then(|| Instant::now() + LOW_DISK_RETRY);
-        room.is_ok()
     }
 
     /// Empties the batch into the engine.

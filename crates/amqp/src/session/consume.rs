@@ -78,7 +78,7 @@ fn stream_start(
         (Some("first"), ..) => Start::Offset(kept.start),
         (Some("last"), ..) => Start::Offset(kept.end.saturating_sub(1)),
         (Some("next"), ..) => Start::Offset(kept.end),
-        (_, Some(offset @ 0..), _) => Start::Offset(kept.end.min(offset as u64)),
+        (_, Some(offset @ 0..), _) => Start::Offset(offset as u64),
         (.., Some(seconds)) => Start::Time(seconds.saturating_mul(1_000_000_000)),
         _ => {
             return precondition(

@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use weirmq_engine::{Binding, Destination, Engine, ExchangeKind, ExchangeSpec};
 use weirmq_wire::amqp::{Put, Table, Value, method};
 
+use super::queues::stripped;
 use super::{Call, Session};
 use crate::declaration::same;
 use crate::fault::{Code, Fault, Result, precondition};
@@ -24,9 +25,9 @@ pub(super) fn reserved(kind: &str, name: &str) -> Fault {
         .because(format_args!("{kind} name '{name}' contains reserved prefix 'amq.*'"))
 }
 
-fn named(name: &str) -> Result<&str> {
+fn named(name: &str) -> Result<String> {
     let refused = || Code::AccessRefused.because("operation not permitted on the default exchange");
-    Some(name).filter(|name| !name.is_empty()).ok_or_else(refused)
+    Some(stripped(name)).filter(|name| !name.is_empty()).ok_or_else(refused)
 }
 
 fn check_same(asked: &ExchangeSpec, current: &ExchangeSpec, what: &str) -> Result {
@@ -65,7 +66,7 @@ impl Session {
 
     pub(super) fn declare_exchange(&mut self, call: &mut Call<'_>) -> Result {
         let fields = &mut call.arguments;
-        let (_, name, kind) = (fields.u16()?, named(fields.name()?)?, fields.name()?);
+        let (_, name, kind) = (fields.u16()?, &named(fields.name()?)?, fields.name()?);
         let ([passive, durable, auto_delete, internal, no_wait], arguments) =
             (fields.flags()?, fields.table()?);
         let vhost = self.terms.vhost.clone();
@@ -101,7 +102,7 @@ impl Session {
     pub(super) fn delete_exchange(&mut self, call: &mut Call<'_>) -> Result {
         let fields = &mut call.arguments;
         let (_, name, [if_unused, no_wait]) =
-            (fields.u16()?, named(fields.name()?)?, fields.flags()?);
+            (fields.u16()?, &named(fields.name()?)?, fields.flags()?);
         let vhost = self.terms.vhost.clone();
         if name.starts_with("amq.") {
             return Err(Code::AccessRefused.because(format_args!(
@@ -129,11 +130,10 @@ impl Session {
         };
         let fields = &mut call.arguments;
         let (_, given, source, key) =
-            (fields.u16()?, fields.name()?, named(fields.name()?)?, fields.short()?);
+            (fields.u16()?, fields.name()?, &*named(fields.name()?)?, fields.short()?);
         let [no_wait] = if id == method::QUEUE_UNBIND { [false] } else { fields.flags()? };
         let (arguments, vhost) = (fields.table()?, self.terms.vhost.clone());
-        let to =
-            if is_queue { self.queue_name(call.channel, given)? } else { named(given)?.into() };
+        let to = if is_queue { self.queue_name(call.channel, given)? } else { named(given)? };
         let key = if given.is_empty() && key.is_empty() { to.as_bytes() } else { key };
 
         self.change(|session, engine, _| {

@@ -208,7 +208,7 @@ impl Session {
             (_, method::BASIC_ACK | method::BASIC_NACK | method::BASIC_REJECT) => {
                 self.settle(channel, id, arguments)
             }
-            _ if !self.turn(out) || !self.confirms.is_empty() => return Ok(Step::Wait),
+            _ if !self.submit(out) || !self.confirms.is_empty() => return Ok(Step::Wait),
             _ => match self.call(id, Call { channel, arguments, out }) {
                 Ok(step) => return Ok(step),
                 Err(fault) => Err(fault),
@@ -326,9 +326,10 @@ impl Session {
 
     /// What it has not settled goes back to its place, and an open transaction is dropped.
     fn close_channel(&mut self, number: u16) {
-        // A batch that is still here is blocked. Its settlements need no room.
         self.batch.tickets.retain(|&(channel, _)| channel != number);
-        let settled = std::mem::take(&mut self.batch.settled);
+        // Acknowledgements stay behind publishes that are blocked, which may be their copies.
+        let settled =
+            if self.is_blocked() { Vec::new() } else { std::mem::take(&mut self.batch.settled) };
         self.node.clone().broker.with(|engine, now| {
             self.apply(settled, engine, now);
             let keys = self.channels.get(&number).map(|channel| channel.consumers.clone());

@@ -28,6 +28,11 @@ impl Queue {
     }
 }
 
+/// A queue's or an exchange's name has no line breaks.
+pub(super) fn stripped(name: &str) -> String {
+    name.replace(['\r', '\n'], "")
+}
+
 pub(super) fn count(number: u64) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
@@ -42,7 +47,7 @@ impl Session {
         let name = if given.is_empty() {
             self.channel(channel)?.last_queue.clone()
         } else {
-            given.replace(['\r', '\n'], "")
+            stripped(given)
         };
         Some(name)
             .filter(|name| !name.is_empty())
@@ -150,6 +155,14 @@ impl Session {
                 return Err(self.locked(name));
             }
             return asked.check_same(&current, &self.described(name)).map(|()| found);
+        }
+
+        let lifetime = existing.and_then(|topic| engine.lifetime(topic));
+        if asked.durable && lifetime.unwrap_or(Lifetime::of_topic(name)) != Lifetime::Durable {
+            return precondition(format_args!(
+                "{} cannot be durable: it is an ephemeral or transient topic",
+                self.described(name)
+            ));
         }
 
         // A topic that another protocol made becomes this queue, and stays as durable as it was.

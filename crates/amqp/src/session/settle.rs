@@ -99,6 +99,8 @@ impl Session {
                 "delivery acknowledgement on channel {number} timed out (x-consumer-timeout)"
             );
             _ = self.fail(number, Code::PreconditionFailed.because(why), out);
+            // Its commit may be what was blocked.
+            self.set_blocked(self.is_blocked() && self.batch.needs_room(), out);
         }
     }
 

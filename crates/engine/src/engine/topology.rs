@@ -25,6 +25,10 @@ impl Engine {
         self.state.names(namespace).get(name).copied()
     }
 
+    pub fn lifetime(&self, topic: TopicId) -> Option<Lifetime> {
+        Some(self.state.topics.get(&topic)?.lifetime)
+    }
+
     pub fn channel(&self, topic: TopicId, name: &str) -> Option<ChannelId> {
         let &number = self.state.topics.get(&topic)?.channel_names.get(name)?;
         Some(ChannelId { topic, number })

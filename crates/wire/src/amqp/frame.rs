@@ -23,7 +23,7 @@ pub struct Frame<'a> {
 pub enum FrameError {
     #[error("a frame has the unknown type {0}")]
     Type(u8),
-    #[error("a frame of {size} bytes is over the frame_max of {most}")]
+    #[error("a frame of {size} bytes is over the {most} that frame_max allows")]
     Size { size: usize, most: usize },
     #[error("a frame does not end with 0xCE")]
     End,
