@@ -26,22 +26,24 @@ export const cert = (name) => join(scratch, name);
 
 export async function serve(...flags) {
   const own = ["--data-path", mkdtempSync(join(scratch, "data-"))];
-  own.push("--discovery-tcp-address=", "--discovery-http-address=", "--amqp-address=", "--amqps-address=");
+  own.push("--discovery-tcp-address=", "--discovery-http-address=", "--amqps-address=");
   own.push("--http-address=127.0.0.1:0", "--https-address=127.0.0.1:0");
   let child, exited;
   const broker = {
     tcp: "127.0.0.1:0",
     kubemq: "127.0.0.1:0",
+    amqp: "127.0.0.1:0",
     /** Starts it on the addresses that it had before, if any. */
     async start() {
       const args = ["serve", ...own, ...flags, "--tcp-address", broker.tcp];
-      args.push("--kubemq-address", broker.kubemq);
+      args.push("--kubemq-address", broker.kubemq, "--amqp-address", broker.amqp);
       child = spawn(binary, args, { stdio: ["ignore", "pipe", "inherit"] });
       exited = once(child, "exit");
       for await (const line of createInterface(child.stdout)) {
         if (line.startsWith("  NSQ TCP")) broker.tcp = line.split(" ").at(-1);
-        if (line.startsWith("  KubeMQ")) {
-          broker.kubemq = line.split(" ").at(-1);
+        if (line.startsWith("  KubeMQ")) broker.kubemq = line.split(" ").at(-1);
+        if (line.startsWith("  AMQP")) {
+          broker.amqp = line.split(" ").at(-1);
           return;
         }
       }

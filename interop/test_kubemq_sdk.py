@@ -5,25 +5,14 @@ import contextlib
 import hashlib
 import queue
 import subprocess
-import time
 from datetime import datetime, timedelta
 
 import grpc
 import jwt
 import kubemq as k
 import pytest
+from common import PATIENCE, until
 from kubemq.pubsub.events_store_subscription import EventStoreStartPosition as Start
-
-# Only a failing test waits this long.
-PATIENCE = 20
-
-
-def until(attempt):
-    deadline = time.monotonic() + PATIENCE
-    while not (outcome := attempt()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
-    return outcome
 
 
 def bodies(messages):
