@@ -167,14 +167,14 @@ def test_a_dead_letter_tells_its_story(ch):
     assert ch.get(copied).body == "x"
 
 
-@differs("also follows a dead letter's BCC")
-def test_a_dead_letter_has_no_bcc(ch, name):
+def test_a_dead_letter_follows_its_bcc_unseen(ch, name):
     graveyard = ch.exchange("direct")
     queue = ch.queue(dead_letter_exchange=graveyard)
     dead, blind = ch.bound(graveyard, queue), ch.bound(graveyard, name)
     ch.send(queue, "x", headers={"BCC": [name]})
     ch.basic_reject(ch.get(queue).delivery_tag, requeue=False)
-    assert (ch.get(dead).body, ch.drain(blind)) == ("x", [])
+    for got in [ch.get(dead), ch.get(blind)]:
+        assert (got.body, "BCC" in got.headers) == ("x", False)
 
 
 def test_a_missing_dead_letter_exchange_drops_messages(ch):

@@ -20,27 +20,24 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    /// `extra` is the keys from CC and BCC.
+    /// `has_copies` says whether the message has a CC or BCC.
     #[inline]
     pub fn find(
         &mut self,
         node: &Node,
         vhost: &str,
         envelope: &Envelope<'_>,
-        extra: &[&[u8]],
+        has_copies: bool,
         headers: Table<'_>,
     ) -> Result<Route> {
         let (version, address) = (node.routes_version.load(Ordering::Acquire), envelope.split().0);
         if std::mem::replace(&mut self.version, version) != version || self.known.len() >= MOST {
             self.known.clear();
         }
-        if let Some(route) = self.known.get(address).filter(|_| extra.is_empty()) {
+        if let Some(route) = self.known.get(address).filter(|_| !has_copies) {
             return Ok(route.clone());
         }
-        let (name, keys) = (
-            String::from_utf8_lossy(envelope.exchange()),
-            [&[envelope.routing_key()], extra].concat(),
-        );
+        let (name, keys) = (String::from_utf8_lossy(envelope.exchange()), envelope.keys());
         let route = node.broker.with(|engine, _| match engine.exchange(vhost, &name) {
             None if !name.is_empty() => Err(no_exchange(&name, vhost)),
             Some(spec) if spec.internal => Err(Code::AccessRefused.because(format_args!(
@@ -48,7 +45,7 @@ impl Routes {
             ))),
             _ => Ok(engine.route(vhost, &name, &keys, headers)),
         })?;
-        if extra.is_empty() && !route.by_headers {
+        if !has_copies && !route.by_headers {
             self.known.insert(address.into(), route.clone());
         }
         Ok(route)

@@ -17,6 +17,8 @@ pub(crate) const KUBEMQ_EVENT: u8 = 2;
 pub(crate) const AMQP: u8 = 3;
 /// The same, once the broker has dead-lettered it.
 pub(crate) const AMQP_DEAD: u8 = 4;
+/// A table with a `BCC` header, which no consumer sees, and then one of those two.
+pub(crate) const AMQP_BLIND: u8 = 5;
 
 pub fn put_queue(out: &mut BytesMut, fields: &QueueMessage) {
     out.put_u8(KUBEMQ_QUEUE);
@@ -38,7 +40,9 @@ pub fn are_from_queue(attributes: &[u8]) -> bool {
 pub fn queue_fields(attributes: &[u8]) -> Cow<'_, [u8]> {
     match attributes {
         [KUBEMQ_QUEUE, fields @ ..] => fields.into(),
-        [AMQP | AMQP_DEAD, ..] => Envelope::of(attributes, "").to_kubemq().encode_to_vec().into(),
+        [AMQP | AMQP_DEAD | AMQP_BLIND, ..] => {
+            Envelope::of(attributes, "").to_kubemq().encode_to_vec().into()
+        }
         _ => Cow::default(),
     }
 }

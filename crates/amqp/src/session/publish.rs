@@ -71,18 +71,13 @@ pub(super) fn reply_token(key: &[u8]) -> Option<&[u8]> {
     key.strip_prefix(REPLY_TO.as_bytes())?.strip_prefix(b".")
 }
 
-/// The routing keys in CC and BCC.
-fn extra_keys(headers: Table<'_>) -> Result<Vec<&[u8]>> {
-    let mut keys = Vec::new();
-    for header in ["CC", "BCC"] {
-        if headers.get(header).is_some_and(|value| value.as_array().is_none()) {
-            return precondition(format_args!(
-                "invalid message: the header {header} must be an array"
-            ));
-        }
-        keys.extend(Envelope::extra_keys(headers, header));
-    }
-    Ok(keys)
+/// Whether the headers name more routing keys.
+fn has_copies(headers: Table<'_>) -> Result<bool> {
+    let mut found = ["CC", "BCC"].into_iter().filter_map(|name| Some((name, headers.get(name)?)));
+    found.try_fold(false, |_, (name, value)| match value.as_array() {
+        Some(_) => Ok(true),
+        None => precondition(format_args!("invalid message: the header {name} must be an array")),
+    })
 }
 
 fn expiration(text: &[u8]) -> Result<Duration> {
@@ -136,10 +131,8 @@ impl Session {
         }
 
         let properties = Properties::parse(fields.0)?;
-        let (headers, mut extra) = (properties.headers(), Vec::new());
-        if !headers.0.is_empty() {
-            extra = extra_keys(Table::checked(headers.0)?)?;
-        }
+        let headers = properties.headers();
+        let has_copies = !headers.0.is_empty() && has_copies(Table::checked(headers.0)?)?;
         if let Some(claimed) =
             properties.get(Property::UserId).filter(|&claimed| claimed != agreed.user.as_bytes())
         {
@@ -152,7 +145,7 @@ impl Session {
 
         let attributes = &mut channel.incoming.attributes;
         let wants_reply = properties.get(Property::ReplyTo) == Some(REPLY_TO.as_bytes());
-        let has_secret = !headers.0.is_empty() && headers.get("BCC").is_some();
+        let has_secret = has_copies && headers.get("BCC").is_some();
         if wants_reply || has_secret {
             let (mut changed, mut shown) = (properties, BytesMut::new());
             if wants_reply {
@@ -162,6 +155,9 @@ impl Session {
                 changed = changed.with(Property::ReplyTo, Some(address.as_bytes()));
             }
             if has_secret {
+                let start = attributes.split();
+                Envelope::put_blind(attributes, headers);
+                attributes.extend_from_slice(&start);
                 headers.copy_to(&mut shown, |key| key != b"BCC");
                 changed = changed.with(Property::Headers, Some(&shown));
             }
@@ -175,7 +171,9 @@ impl Session {
             envelope.exchange().is_empty().then(|| reply_token(envelope.routing_key())).flatten();
         let target = match token.filter(|&token| node.claims.lock().reply_tokens.contains(token)) {
             Some(token) => Target::Reply(String::from_utf8_lossy(token).into()),
-            None => Target::Queues(routes.find(node, &agreed.vhost, &envelope, &extra, headers)?),
+            None => {
+                Target::Queues(routes.find(node, &agreed.vhost, &envelope, has_copies, headers)?)
+            }
         };
         let terms = Terms { ttl, priority: properties.priority() };
         channel.incoming.stage = Stage::Body(Plan { size: size as usize, target, terms });

@@ -69,8 +69,13 @@ impl Engine {
         let (rules, length) = (self.rules(channel)?, self.length(channel, true)?);
         let left =
             |most: Option<u64>, used| most.map_or(u64::MAX, |most| most.saturating_sub(used));
+        // What waiting consumers have room for will never be ready.
+        let waiting = self.queues.get(&channel).filter(|queue| queue.ready() == 0).into_iter();
+        let rooms =
+            waiting.flat_map(|queue| &queue.waiting).filter_map(|id| self.consumers.get(id));
+        let awaited = rooms.fold(0u64, |sum, consumer| sum.saturating_add(consumer.room()));
         Some(Want {
-            count: left(rules.max_length, length.count),
+            count: left(rules.max_length.map(|most| most.saturating_add(awaited)), length.count),
             bytes: left(rules.max_bytes, length.bytes),
         })
     }

@@ -162,11 +162,8 @@ impl Engine {
             Envelope::of(message.attributes, &queue).put_dead(&death, &mut attributes);
             let dead = Envelope::of(&attributes, &queue);
             let (headers, priority) = (dead.properties().headers(), dead.properties().priority());
-            let keys: Vec<_> = [dead.routing_key()]
-                .into_iter()
-                .chain(Envelope::extra_keys(headers, "CC"))
-                .collect();
-            let mut queues = self.route(&namespace, &exchange, &keys, headers).queues.to_vec();
+            let mut queues =
+                self.route(&namespace, &exchange, &dead.keys(), headers).queues.to_vec();
             queues.retain(|to| !dead.would_cycle(&self.state.topics[to].name));
             if batches.last().is_none_or(|last| (&last.0, last.1) != (&queues, priority)) {
                 batches.push((queues, priority, Runs::default()));

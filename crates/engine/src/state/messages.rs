@@ -112,32 +112,20 @@ impl Messages {
         self.stored[stored..].iter().map(Place::Stored).chain(tail)
     }
 
-    /// The bytes of these messages' bodies, which must all be needed. For those on disk it goes by
-    /// their extent's average.
+    /// The bytes of these messages' bodies, which must all be needed.
     pub fn body_bytes(&self, wanted: Range<Offset>) -> u64 {
         let stored = self.places(wanted.start).map_while(|place| match place {
             Place::Stored(extent) if extent.offsets.start < wanted.end => {
-                let count =
-                    extent.offsets.end.min(wanted.end) - extent.offsets.start.max(wanted.start);
-                Some(
-                    (u128::from(count) * u128::from(extent.body_bytes) / u128::from(extent.count))
-                        as u64,
-                )
+                Some(extent.body_bytes(&wanted))
             }
             _ => None,
         });
-        let before = |offset: Offset| match self
-            .tail
-            .get(self.tail.partition_point(|kept| offsets(kept).end < offset))
-        {
-            Some(kept) => {
-                kept.before
-                    + kept
-                        .run
-                        .within(kept.first, &(0..offset))
-                        .map_or(0, |(_, run)| run.body_bytes())
-            }
-            None => self.total_bytes,
+        let before = |offset: Offset| {
+            let at = self.tail.partition_point(|kept| offsets(kept).end < offset);
+            let Some(Kept { first, before, run }) = self.tail.get(at) else {
+                return self.total_bytes;
+            };
+            before + run.within(*first, &(0..offset)).map_or(0, |(_, run)| run.body_bytes())
         };
         stored.sum::<u64>() + (before(wanted.end) - before(wanted.start))
     }

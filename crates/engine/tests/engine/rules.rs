@@ -297,3 +297,36 @@ fn a_stream_keeps_its_last_events_by_count_or_size() {
         }
     }
 }
+
+#[test]
+fn a_limit_of_bytes_is_exact_for_messages_on_disk() {
+    let mut node = Node::new();
+    node.queue("q", ChannelRules { max_bytes: Some(1010), ..Default::default() });
+    let large = "x".repeat(1000);
+    node.enqueue(&["q"], &["gone", &large, "a", "b", "cc"], Terms::default());
+    node.commit();
+    let ann = node.subscribe("q", "default", 3);
+    let held = node.receive(&ann);
+    for (message, how) in held.iter().zip([Restore, Restore, Finish]) {
+        node.settle(&ann, message, how);
+    }
+    node.checkpoint();
+    node.cut_power_and_restart();
+    for (sent, waiting) in [("ddd", 5), ("e", 5), ("ffff", 5)] {
+        node.enqueue(&["q"], &[sent], Terms::default());
+        node.rest(Duration::ZERO);
+        assert_eq!(node.waiting("q").len(), waiting, "after {sent}");
+    }
+    assert_eq!(node.waiting("q"), ["b", "cc", "ddd", "e", "ffff"]);
+}
+
+#[test]
+fn a_queue_that_refuses_still_takes_what_a_consumer_is_waiting_for() {
+    let mut node = Node::new();
+    node.queue(
+        "q",
+        ChannelRules { max_length: Some(1), overflow: Overflow::Refuse, ..Default::default() },
+    );
+    let _ann = node.ranked("q", 0, 2);
+    assert_eq!(node.enqueue(&["q"], &["a", "b", "c", "d"], Terms::default()), [3]);
+}

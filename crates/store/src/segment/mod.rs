@@ -3,11 +3,14 @@
 //! topics there are. An extent is checksummed blocks of runs, then an index of those blocks.
 
 mod reader;
+mod weights;
 mod writer;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use reader::SegmentReader;
+use weights::Weights;
 pub use writer::SegmentWriter;
 
 use crate::codec::{self, Reader};
@@ -22,18 +25,33 @@ pub struct Extent {
     /// From its first message to its last. Those between that were not needed are left out.
     pub offsets: Range<u64>,
     pub count: u64,
-    pub body_bytes: u64,
+    body_bytes: u64,
+    weights: Option<Arc<Weights>>,
     /// The size of its blocks, which end where the index starts.
     pub size: u64,
     index: Range<u64>,
 }
 
 impl Extent {
+    /// The bytes of its bodies among `wanted`: exactly if it was weighed, or else by their average.
+    pub fn body_bytes(&self, wanted: &Range<u64>) -> u64 {
+        let Range { start, end } = self.offsets;
+        let [from, to] = [wanted.start, wanted.end].map(|offset| offset.clamp(start, end) - start);
+        match &self.weights {
+            Some(weights) => weights.before(to) - weights.before(from),
+            None => {
+                (u128::from(to - from) * u128::from(self.body_bytes) / u128::from(self.count))
+                    as u64
+            }
+        }
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         codec::put(out, self.segment.0);
         codec::put_range(out, &self.offsets);
         codec::put(out, self.count);
         codec::put(out, self.body_bytes);
+        self.weights.as_deref().unwrap_or(&Weights::default()).encode(out);
         codec::put(out, self.size);
         codec::put_range(out, &self.index);
     }
@@ -44,6 +62,7 @@ impl Extent {
             offsets: reader.range()?,
             count: reader.get().filter(|&count| count > 0)?,
             body_bytes: reader.get()?,
+            weights: Weights::decode(reader)?.finish().map(Arc::new),
             size: reader.get()?,
             index: reader.range()?,
         })

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use super::{Extent, SegmentId};
+use super::{Extent, SegmentId, Weights};
 use crate::disk::Access;
 use crate::file::{self, Dir, File, Name};
 use crate::{Result, Run, codec};
@@ -20,6 +20,7 @@ pub struct SegmentWriter {
     offsets: Option<Range<u64>>,
     count: u64,
     body_bytes: u64,
+    weights: Option<Weights>,
     size: u64,
     index: Vec<u8>,
 }
@@ -39,9 +40,15 @@ impl SegmentWriter {
             offsets: None,
             count: 0,
             body_bytes: 0,
+            weights: None,
             size: 0,
             index: Vec::new(),
         }
+    }
+
+    /// Whether extents from now on are to know the size of each body. Call it between extents.
+    pub fn weigh(&mut self, wanted: bool) {
+        self.weights = wanted.then(Weights::default);
     }
 
     /// Adds a run that begins at `offset` to the open extent. Offsets must rise.
@@ -49,7 +56,12 @@ impl SegmentWriter {
         let (start, _) = *self.block.get_or_insert((self.buffer.len(), offset));
         codec::put(&mut self.buffer, offset);
         run.encode(&mut self.buffer);
-        self.offsets.get_or_insert(offset..offset).end = offset + run.count();
+        let offsets = self.offsets.get_or_insert(offset..offset);
+        offsets.end = offset + run.count();
+        let mut bodies = (offset - offsets.start..).zip(run.bodies());
+        self.weights.take_if(|weights| {
+            bodies.try_for_each(|(at, body)| weights.add(at, body.len())).is_none()
+        });
         self.count += run.count();
         self.body_bytes += run.body_bytes();
         if self.buffer.len() - start >= self.block_size {
@@ -68,8 +80,10 @@ impl SegmentWriter {
         let index = self.close(start);
         let (count, size) = (std::mem::take(&mut self.count), std::mem::take(&mut self.size));
         let body_bytes = std::mem::take(&mut self.body_bytes);
+        let weights =
+            self.weights.as_mut().and_then(|open| std::mem::take(open).finish()).map(Into::into);
         self.write_above(Self::WRITE_SIZE)?;
-        Ok(Some(Extent { segment: self.id, offsets, count, body_bytes, size, index }))
+        Ok(Some(Extent { segment: self.id, offsets, count, body_bytes, weights, size, index }))
     }
 
     /// Makes the segment durable and returns its length, unless it is empty.

@@ -82,6 +82,9 @@ impl Envelope<'_> {
                 headers.put_entry(format!("x-{which}-death-{fact}"), Value::text(text));
             }
         }
+        if death.routing_key.is_none() {
+            Self::put_blind(out, self.blind);
+        }
         out.put_u8(AMQP_DEAD);
         out.put_short(death.exchange);
         out.put_short(death.routing_key.unwrap_or(self.routing_key()));

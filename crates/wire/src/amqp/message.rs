@@ -6,7 +6,7 @@ use bytes::{BufMut, BytesMut};
 use prost::Message;
 
 use super::{Properties, Property, Put, Reader, Table, Value};
-use crate::attributes::{AMQP, AMQP_DEAD, KUBEMQ_EVENT, KUBEMQ_QUEUE};
+use crate::attributes::{AMQP, AMQP_BLIND, AMQP_DEAD, KUBEMQ_EVENT, KUBEMQ_QUEUE};
 use crate::kubemq::{EventReceive, QueueMessage};
 
 /// The header that stands for KubeMQ's metadata.
@@ -15,7 +15,11 @@ const PERSISTENT: &[u8] = &[2];
 
 /// A message's attributes in AMQP's encoding: the tag, the exchange and routing key as short
 /// strings, and the properties.
-pub struct Envelope<'a>(Cow<'a, [u8]>);
+pub struct Envelope<'a> {
+    bytes: Cow<'a, [u8]>,
+    /// The headers that only routing sees.
+    pub(super) blind: Table<'a>,
+}
 
 impl<'a> Envelope<'a> {
     /// Starts one. The properties are to be appended.
@@ -28,27 +32,50 @@ impl<'a> Envelope<'a> {
     /// A message from another protocol looks as if it had been sent straight to its `queue`.
     #[inline]
     pub fn of(attributes: &'a [u8], queue: &str) -> Self {
-        match attributes {
-            [AMQP | AMQP_DEAD, ..] => Self(attributes.into()),
-            _ => Self(converted(attributes, queue).into()),
+        let (mut reader, mut blind) = (Reader(attributes), Table::default());
+        if let [AMQP_BLIND, rest @ ..] = attributes {
+            reader = Reader(rest);
+            blind = Table(reader.long().unwrap_or_default());
         }
+        match reader.0 {
+            own @ [AMQP | AMQP_DEAD, ..] => Self { bytes: own.into(), blind },
+            other => Self { bytes: converted(other, queue).into(), blind },
+        }
+    }
+
+    /// Keeps the `BCC` of `headers`, if there is one, for the envelope that is appended next.
+    pub fn put_blind(out: &mut BytesMut, headers: Table<'_>) {
+        if let Some(keys) = headers.get("BCC") {
+            out.put_u8(AMQP_BLIND);
+            out.put_nested(|table| table.put_entry("BCC", keys));
+        }
+    }
+
+    /// Its own routing key, then those in `CC` and `BCC`.
+    pub fn keys(&self) -> Vec<&[u8]> {
+        let copies = Self::extra_keys(self.properties().headers(), "CC");
+        [self.routing_key()]
+            .into_iter()
+            .chain(copies)
+            .chain(Self::extra_keys(self.blind, "BCC"))
+            .collect()
     }
 
     /// Whether its `x-death` was written by the broker, and not merely sent along by a client.
     pub(super) fn has_died(&self) -> bool {
-        self.0[0] == AMQP_DEAD
+        self.bytes[0] == AMQP_DEAD
     }
 
     /// The exchange and routing key as a method has them, then the properties.
     #[inline]
     pub fn split(&self) -> (&[u8], &[u8]) {
-        let (all, mut reader) = (&self.0[1..], Reader(&self.0[1..]));
+        let (all, mut reader) = (&self.bytes[1..], Reader(&self.bytes[1..]));
         _ = (reader.short(), reader.short());
         all.split_at(all.len() - reader.0.len())
     }
 
     pub fn exchange(&self) -> &[u8] {
-        Reader(&self.0[1..]).short().unwrap_or_default()
+        Reader(&self.bytes[1..]).short().unwrap_or_default()
     }
 
     pub fn routing_key(&self) -> &[u8] {
@@ -60,7 +87,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// The keys in a header such as `CC`.
-    pub fn extra_keys<'t>(
+    pub(super) fn extra_keys<'t>(
         headers: Table<'t>,
         header: &str,
     ) -> impl Iterator<Item = &'t [u8]> + use<'t> {
