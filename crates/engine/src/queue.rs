@@ -12,6 +12,7 @@ use weirmq_wire::amqp::Reason;
 
 use crate::ids::{ConsumerId, Offset};
 use crate::record::Mark;
+use crate::state::Messages;
 use crate::time::Deadline;
 
 /// Consecutive messages that have had the same number of deliveries.
@@ -53,7 +54,8 @@ impl Span {
 struct Delay {
     until: Deadline,
     start: Offset,
-    count: u32,
+    count: u16,
+    priority: u8,
     attempts: u32,
 }
 
@@ -62,6 +64,20 @@ struct Delay {
 pub struct Want {
     pub count: u64,
     pub bytes: u64,
+}
+
+/// The bytes of the ready messages' bodies, kept up so that a limit on them costs the same however
+/// many pieces the line is in.
+struct Scale {
+    bytes: u64,
+    /// Ready, and not yet in `bytes`.
+    added: Vec<Range<Offset>>,
+}
+
+impl Scale {
+    fn catch_up(&mut self, messages: &Messages) {
+        self.bytes += self.added.drain(..).map(|part| messages.body_bytes(part)).sum::<u64>();
+    }
 }
 
 #[derive(Default)]
@@ -79,6 +95,8 @@ pub(crate) struct Queue {
     /// Fresh messages delivered, less returned ones, while both kinds have been waiting.
     fresh_lead: i64,
     ready: u64,
+    /// Only where there is a limit of bytes.
+    scale: Option<Scale>,
     delays: BinaryHeap<Reverse<Delay>>,
     /// Come due, and waiting to be moved to the tail.
     pub due: VecDeque<Span>,
@@ -87,6 +105,8 @@ pub(crate) struct Queue {
     pub timer: Option<Deadline>,
     /// Waiting to be taken to where dead letters go.
     pub dead: VecDeque<(Span, Reason)>,
+    /// The same, but they could not be read. They are tried again when `timer` fires.
+    pub unread_dead: Vec<(Span, Reason)>,
 
     /// The first offset when its expiry was last looked at, and when that may be done again.
     pub head_seen: Option<Offset>,
@@ -94,7 +114,8 @@ pub(crate) struct Queue {
     pub head_timer: Option<Deadline>,
     /// The porter is to see whether the head has expired.
     pub wants_look: bool,
-    pub used_until: Deadline,
+    /// `None` if a consumer has left since the timer last fired.
+    pub used_until: Option<Deadline>,
     pub unused_timer: Option<Deadline>,
 
     /// How many of the consumers have asked to be sent messages, and how many have a rank.
@@ -141,12 +162,39 @@ impl Queue {
         self.ready_spans().map(|span| span.end.min(offset).saturating_sub(span.start)).sum()
     }
 
+    /// The bytes of the ready messages' bodies. Call [`Self::weigh`] to make it quick.
+    pub fn weight(&self, messages: &Messages) -> u64 {
+        let bytes = |part| messages.body_bytes(part);
+        match &self.scale {
+            Some(scale) => scale.bytes + scale.added.iter().cloned().map(bytes).sum::<u64>(),
+            None => self.ready_spans().map(Span::offsets).map(bytes).sum(),
+        }
+    }
+
+    pub fn weigh(&mut self, messages: &Messages) {
+        match &mut self.scale {
+            Some(scale) => scale.catch_up(messages),
+            None => self.scale = Some(Scale { bytes: self.weight(messages), added: Vec::new() }),
+        }
+    }
+
+    pub fn forget_weight(&mut self) {
+        self.scale = None;
+    }
+
+    fn count_ready(&mut self, span: Span) {
+        self.ready += span.count();
+        if let Some(scale) = &mut self.scale {
+            scale.added.push(span.offsets());
+        }
+    }
+
     fn line(&mut self, priority: u8) -> &mut VecDeque<Span> {
         if priority == 0 { &mut self.fresh } else { self.urgent.entry(priority).or_default() }
     }
 
     pub fn push_fresh(&mut self, span: Span) {
-        self.ready += span.count();
+        self.count_ready(span);
         push(self.line(span.priority), span);
     }
 
@@ -160,22 +208,22 @@ impl Queue {
         if span.priority > 0 {
             return self.restore(span);
         }
-        self.ready += span.count();
+        self.count_ready(span);
         push(&mut self.returned, span);
     }
 
     /// Puts messages back where they were in the order published.
     pub fn restore(&mut self, span: Span) {
-        self.ready += span.count();
+        self.count_ready(span);
         let line = self.line(span.priority);
         line.insert(line.partition_point(|earlier| earlier.start < span.start), span);
     }
 
-    pub fn delay(&mut self, Span { mut start, end, attempts, .. }: Span, until: Deadline) {
+    pub fn delay(&mut self, Span { mut start, end, attempts, priority }: Span, until: Deadline) {
         self.delayed += end - start;
         while start < end {
-            let count = (end - start).try_into().unwrap_or(u32::MAX);
-            self.delays.push(Reverse(Delay { until, start, count, attempts }));
+            let count = (end - start).try_into().unwrap_or(u16::MAX);
+            self.delays.push(Reverse(Delay { until, start, count, priority, attempts }));
             start += u64::from(count);
         }
     }
@@ -187,10 +235,10 @@ impl Queue {
     /// Ends delays. With `to_tail`, messages that were published with theirs wait in `due`.
     pub fn release_due(&mut self, now: Deadline, to_tail: bool) {
         while self.next_due().is_some_and(|due| due <= now)
-            && let Some(Reverse(Delay { start, count, attempts, .. })) = self.delays.pop()
+            && let Some(Reverse(Delay { start, count, priority, attempts, .. })) = self.delays.pop()
         {
-            let span = Span::new(start..start + u64::from(count), attempts);
-            if to_tail && attempts == 0 {
+            let span = Span { start, end: start + u64::from(count), attempts, priority };
+            if to_tail && attempts == 0 && priority == 0 {
                 push(&mut self.due, span);
             } else {
                 self.end_delay(span);
@@ -211,24 +259,30 @@ impl Queue {
     ///
     /// Fresh and returned messages take turns, so a message that always fails cannot starve the
     /// rest, and a timer that fires is not stuck behind a backlog.
-    pub fn pop(&mut self, limit: u64, deliver: impl FnOnce(Span) -> Offset) -> Option<Span> {
+    pub fn pop(
+        &mut self,
+        messages: &Messages,
+        limit: u64,
+        deliver: impl FnOnce(Span) -> Offset,
+    ) -> Option<Span> {
         if !self.urgent.is_empty() || self.fresh.is_empty() || self.returned.is_empty() {
             self.fresh_lead = 0;
-            return self.pop_from(false, limit, deliver);
+            return self.pop_from(messages, false, limit, deliver);
         }
         let from_returned = self.fresh_lead > 0;
-        let span = self.pop_from(from_returned, limit.min(Self::TURN), deliver)?;
+        let span = self.pop_from(messages, from_returned, limit.min(Self::TURN), deliver)?;
         self.fresh_lead += if from_returned { -(span.count() as i64) } else { span.count() as i64 };
         Some(span)
     }
 
     /// Removes up to `limit` messages of the first of [`Self::ready_spans`].
-    pub fn pop_first(&mut self, limit: u64) -> Option<Span> {
-        self.pop_from(false, limit, |span| span.end)
+    pub fn pop_first(&mut self, messages: &Messages, limit: u64) -> Option<Span> {
+        self.pop_from(messages, false, limit, |span| span.end)
     }
 
     fn pop_from(
         &mut self,
+        messages: &Messages,
         returned: bool,
         limit: u64,
         deliver: impl FnOnce(Span) -> Offset,
@@ -247,13 +301,19 @@ impl Queue {
             self.urgent.remove(&span.priority);
         }
         self.ready -= span.count();
+        // Bodies on disk go by averages, so an empty line starts afresh.
+        self.scale.take_if(|_| self.ready == 0);
+        if let Some(scale) = &mut self.scale {
+            scale.catch_up(messages);
+            scale.bytes = scale.bytes.saturating_sub(messages.body_bytes(span.offsets()));
+        }
         (span.count() > 0).then_some(span)
     }
 
     /// Removes the ready messages.
     pub fn take_ready(&mut self) -> impl Iterator<Item = Span> + use<> {
         let spans: Vec<_> = self.ready_spans().collect();
-        (self.urgent, self.fresh, self.returned, self.ready) = Default::default();
+        (self.urgent, self.fresh, self.returned, self.ready, self.scale) = Default::default();
         spans.into_iter()
     }
 
@@ -261,6 +321,6 @@ impl Queue {
     pub fn clear(&mut self) {
         (self.urgent, self.fresh, self.returned, self.delays, self.due, self.dead) =
             Default::default();
-        (self.ready, self.delayed) = (0, 0);
+        (self.ready, self.delayed, self.unread_dead, self.scale) = Default::default();
     }
 }

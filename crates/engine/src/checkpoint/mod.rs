@@ -68,6 +68,7 @@ impl Engine {
         for (id, stored, end) in &written.topics {
             self.state.change(*id, |topic| topic.messages.move_to_disk(stored.clone(), *end));
         }
+        self.forget_weights();
         let kept = &mut self.housekeeping;
         kept.journal_bytes -= written.journal_bytes;
         kept.image_bytes = written.image_bytes;

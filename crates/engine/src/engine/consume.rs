@@ -79,6 +79,12 @@ impl Consumer {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Turn {
+    Only(Option<ConsumerId>),
+    FromRank(i32),
+}
+
 impl Engine {
     /// Adds a consumer with a window of 0. `signal` is raised when it should call [`Self::take`].
     pub fn subscribe(
@@ -114,7 +120,7 @@ impl Engine {
         let channel = consumer.channel;
         let Some(queue) = self.queues.get_mut(&channel) else { return };
         queue.consumers.remove(&id);
-        queue.polls.remove(&id);
+        let was_using = queue.polls.remove(&id).is_some() || consumer.listening;
         queue.called -= u64::from(consumer.called);
         queue.listening -= u64::from(consumer.listening);
         queue.ranked -= u64::from(consumer.terms.rank != 0);
@@ -128,6 +134,9 @@ impl Engine {
             self.delete_channel(channel);
         } else {
             self.line_changed(channel);
+        }
+        if was_using {
+            self.renew_soon(channel);
         }
     }
 
@@ -162,6 +171,7 @@ impl Engine {
         queue.listening -= u64::from(std::mem::take(&mut consumer.listening));
         queue.called -= u64::from(std::mem::take(&mut consumer.called));
         self.line_changed(channel);
+        self.renew_soon(channel);
         Some(())
     }
 
@@ -197,7 +207,7 @@ impl Engine {
         out.awaited = std::mem::take(&mut consumer.called);
         queue.called -= u64::from(out.awaited);
         let mut limit = consumer.room().min(queue.ready().div_ceil(queue.called + 1));
-        if limit > 0 && !self.may_take(id, channel).ok_or(Gone)? {
+        if limit > 0 && !self.may_take(id, self.turn(channel).ok_or(Gone)?) {
             limit = 0;
         }
         let consumer = self.consumers.get_mut(&id).ok_or(Gone)?;
@@ -225,21 +235,27 @@ impl Engine {
         Ok(cut_short)
     }
 
-    /// Whether nothing keeps the consumer from taking messages: a pause, or another's precedence.
-    fn may_take(&self, id: ConsumerId, channel: ChannelId) -> Option<bool> {
+    /// Which consumers nothing keeps from taking messages: no pause, and no other's precedence.
+    fn turn(&self, channel: ChannelId) -> Option<Turn> {
         let (state, queue) = (self.state.channel(channel)?, self.queues.get(&channel)?);
         let mut all = queue.consumers.iter().filter_map(|id| Some((*id, self.consumers.get(id)?)));
         Some(if state.paused {
-            false
+            Turn::Only(None)
         } else if state.rules.single_active {
-            all.find(|(_, other)| other.listening).is_some_and(|(first, _)| first == id)
+            Turn::Only(all.find(|(_, consumer)| consumer.listening).map(|(id, _)| id))
+        } else if queue.ranked == 0 {
+            Turn::FromRank(i32::MIN)
         } else {
-            let rank = self.consumers.get(&id)?.terms.rank;
-            let precedes = |other: &Consumer| {
-                other.terms.rank > rank && (other.waiting || other.called) && other.room() > 0
-            };
-            queue.ranked == 0 || !all.any(|(_, other)| precedes(other))
+            let eager = all.filter(|(_, c)| (c.waiting || c.called) && c.room() > 0);
+            Turn::FromRank(eager.map(|(_, consumer)| consumer.terms.rank).max().unwrap_or(i32::MIN))
         })
+    }
+
+    fn may_take(&self, id: ConsumerId, turn: Turn) -> bool {
+        match turn {
+            Turn::Only(only) => only == Some(id),
+            Turn::FromRank(rank) => self.consumers.get(&id).is_some_and(|c| c.terms.rank >= rank),
+        }
     }
 
     /// Leases a consumer the next messages of its channel, puts them in `out` and counts them.
@@ -278,8 +294,8 @@ impl Engine {
         let attempt = |span: Span| Span { attempts: span.attempts.saturating_add(1), ..span };
         let queue = self.queues.get_mut(&consumer.channel)?;
         let segments = &self.housekeeping.segments_in_use;
-        let span =
-            attempt(queue.pop(limit, |span| out.pack(topic, attempt(span), budget, segments))?);
+        let pack = |span| out.pack(topic, attempt(span), budget, segments);
+        let span = attempt(queue.pop(&topic.messages, limit, pack)?);
         let delivered = now.instant();
         let deadline = delivered.after(consumer.terms.timeout);
         consumer.leases.insert(Lease { span, delivered, deadline });
@@ -378,7 +394,7 @@ impl Engine {
         queue.delay(span, now.instant().after(delay));
         let next_due = queue.next_due();
         self.timers.arm(Timer::Delays(channel), &mut queue.timer, next_due);
-        let mark = Mark { attempts: span.attempts, due: Due::after(now, delay), ..Mark::FRESH };
+        let mark = Mark { due: Due::after(now, delay), ..span.mark() };
         self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
         Some(())
     }
@@ -393,12 +409,13 @@ impl Engine {
         self.queues.get(&channel).filter(|queue| queue.ready() > 0)?;
         self.state.channel(channel).filter(|state| !state.paused)?;
         self.call_polls(channel);
+        self.queues.get(&channel)?.waiting.front()?;
+        let turn = self.turn(channel)?;
         loop {
             let queue = self.queues.get(&channel).filter(|queue| queue.called < queue.ready())?;
-            let turn =
-                queue.waiting.iter().position(|&id| self.may_take(id, channel) == Some(true))?;
+            let next = queue.waiting.iter().position(|&id| self.may_take(id, turn))?;
             let queue = self.queues.get_mut(&channel)?;
-            let consumer = self.consumers.get_mut(&queue.waiting.remove(turn)?)?;
+            let consumer = self.consumers.get_mut(&queue.waiting.remove(next)?)?;
             consumer.waiting = false;
             if consumer.room() > 0 {
                 consumer.called = true;

@@ -10,10 +10,11 @@ use super::timers::Timer;
 use super::{Engine, Urgency};
 use crate::Now;
 use crate::ids::{ChannelId, Offset};
-use crate::queue::{Span, Want};
+use crate::queue::{Queue, Want};
 use crate::record::Record;
 use crate::rules::{ChannelRules, Label, Overflow};
 use crate::state::Place;
+use crate::time::Deadline;
 
 /// The least time between two looks at the head of a line.
 const LOOK_PAUSE: Duration = Duration::from_millis(5);
@@ -31,14 +32,26 @@ impl Engine {
     }
 
     pub(super) fn start_rules(&mut self, channel: ChannelId, now: Now) {
+        if let Some(queue) = self.queues.get_mut(&channel) {
+            queue.head_seen = None;
+            queue.forget_weight();
+        }
         self.renew(channel, now);
-        self.enforce(channel);
+        self.line_changed(channel);
+    }
+
+    /// Call it when bodies have moved to disk, where their sizes are known only on average.
+    pub(crate) fn forget_weights(&mut self) {
+        self.queues.values_mut().for_each(Queue::forget_weight);
     }
 
     /// Call it when the line has grown, or its head has changed.
     pub(super) fn enforce(&mut self, channel: ChannelId) -> Option<()> {
-        self.queues.get(&channel).filter(|queue| queue.ready() > 0)?;
+        let queue = self.queues.get_mut(&channel).filter(|queue| queue.ready() > 0)?;
         let rules = &self.state.channel(channel)?.rules;
+        if rules.max_bytes.is_some() {
+            queue.weigh(&self.state.topics[&channel.topic].messages);
+        }
         let watches = rules.ttl.is_some()
             || (rules.prompt_expiry && self.state.topics[&channel.topic].has_rules);
         if rules.overflow == Overflow::DropHead && rules.max_length.or(rules.max_bytes).is_some() {
@@ -57,12 +70,11 @@ impl Engine {
         let coming = queue.admitted..topic.messages.end();
         let coming = Some(coming).filter(|coming| uncommitted && !coming.is_empty());
         let count = queue.ready() + coming.as_ref().map_or(0, |coming| coming.end - coming.start);
-        let all = queue.ready_spans().map(Span::offsets).chain(coming);
-        let weighed = topic.channels[&id.number].rules.max_bytes.is_some();
-        Some(Want {
-            count,
-            bytes: if weighed { all.map(|part| topic.messages.body_bytes(part)).sum() } else { 0 },
-        })
+        let bytes = topic.channels[&id.number].rules.max_bytes.map_or(0, |_| {
+            let messages = &topic.messages;
+            queue.weight(messages) + coming.map_or(0, |coming| messages.body_bytes(coming))
+        });
+        Some(Want { count, bytes })
     }
 
     pub(super) fn room(&self, channel: ChannelId) -> Option<Want> {
@@ -98,7 +110,7 @@ impl Engine {
             (over(rules.max_length, length.count), over(rules.max_bytes, length.bytes));
         while count > 0 || bytes > 0 {
             let messages = &self.state.topics.get(&channel.topic)?.messages;
-            let span = self.queues.get_mut(&channel)?.pop(u64::MAX, |span| {
+            let span = self.queues.get_mut(&channel)?.pop(messages, u64::MAX, |span| {
                 let is_enough = |end: Offset| {
                     end - span.start >= count
                         && (bytes == 0 || messages.body_bytes(span.start..end) >= bytes)
@@ -176,25 +188,30 @@ impl Engine {
     /// The queue has been used, so the time that it may go unused starts again.
     pub fn renew(&mut self, channel: ChannelId, now: Now) -> Option<()> {
         let (time, queue) = (self.rules(channel)?.unused_ttl?, self.queues.get_mut(&channel)?);
-        queue.used_until = now.instant().after(time);
-        self.timers.arm(Timer::Unused(channel), &mut queue.unused_timer, Some(queue.used_until));
+        queue.used_until = Some(now.instant().after(time));
+        self.timers.arm(Timer::Unused(channel), &mut queue.unused_timer, queue.used_until);
+        Some(())
+    }
+
+    /// The same, for callers that are not told the time: the timer does it at once.
+    pub(super) fn renew_soon(&mut self, channel: ChannelId) -> Option<()> {
+        self.rules(channel)?.unused_ttl?;
+        let (queue, at_once) = (self.queues.get_mut(&channel)?, Some(Deadline::default()));
+        queue.used_until = None;
+        self.timers.arm(Timer::Unused(channel), &mut queue.unused_timer, at_once);
         Some(())
     }
 
     pub(super) fn delete_if_unused(&mut self, channel: ChannelId, now: Now) -> Option<()> {
-        let queue = self.queues.get_mut(&channel)?;
-        queue.unused_timer = None;
-        if queue.listening > 0 || !queue.polls.is_empty() {
-            return self.renew(channel, now);
-        }
-        if queue.used_until <= now.instant() {
-            self.delete_queue(channel.topic);
-        } else {
-            self.timers.arm(
-                Timer::Unused(channel),
-                &mut queue.unused_timer,
-                Some(queue.used_until),
-            );
+        self.queues.get_mut(&channel)?.unused_timer = None;
+        self.rules(channel)?.unused_ttl?;
+        // While it is in use there is no timer. Whoever leaves sets one.
+        let queue =
+            self.queues.get_mut(&channel).filter(|q| q.listening == 0 && q.polls.is_empty())?;
+        match queue.used_until {
+            None => return self.renew(channel, now),
+            Some(until) if until <= now.instant() => self.delete_queue(channel.topic),
+            until => self.timers.arm(Timer::Unused(channel), &mut queue.unused_timer, until),
         }
         Some(())
     }

@@ -3,6 +3,7 @@
 //! A move appends a copy and finishes the original in one turn, so a crash keeps exactly one of the
 //! two. The copy is made from a [`Delivery`], because the engine reads no bodies itself.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -11,7 +12,7 @@ use weirmq_wire::amqp::{Death, Envelope, Reason};
 
 use super::{Engine, Gone, Urgency};
 use crate::delivery::Parcel;
-use crate::ids::{ChannelId, ConsumerId, TopicId};
+use crate::ids::{ChannelId, ConsumerId, Offset, TopicId};
 use crate::queue::Span;
 use crate::record::{Lifetime, Mark, Record};
 use crate::rules::{DeadLetterExchange, Label};
@@ -172,7 +173,9 @@ impl Engine {
         }
         for (queues, priority, mut runs) in batches {
             for run in runs.take() {
-                queues.iter().for_each(|&to| _ = self.put(to, run.clone(), &label, priority, now));
+                for &to in &queues {
+                    self.put(Some(channel), to, run.clone(), &label, priority, now);
+                }
             }
         }
         Some(())
@@ -190,18 +193,24 @@ impl Engine {
     ) {
         self.finish(from, moved.span());
         if to != from.topic || self.state.topics[&to].is_holding() {
-            self.put(to, moved.run, &label, 0, now);
+            self.put(Some(from), to, moved.run, &label, 0, now);
             return;
         }
         let offsets = self.push(to, [moved.run], Due::AT_ONCE, label, now);
-        for channel in self.channels_of(to) {
-            let (offsets, mark) = (offsets.clone(), Mark { attempts, ..Mark::FRESH });
-            if channel != from {
-                self.decide(Record::Finish { channel, offsets }, Urgency::Soon);
-            } else if attempts > 0 {
-                self.decide(Record::Mark { channel, offsets, mark }, Urgency::Soon);
-            }
+        self.hide_from_others(from, &offsets);
+        if attempts > 0 {
+            let mark = Mark { attempts, ..Mark::FRESH };
+            self.decide(Record::Mark { channel: from, offsets, mark }, Urgency::Soon);
         }
         self.announce(to, now);
+    }
+
+    /// Finishes these new messages on every other channel that has been given them.
+    pub(super) fn hide_from_others(&mut self, own: ChannelId, offsets: &Range<Offset>) {
+        for channel in self.channels_of(own.topic).into_iter().filter(|&channel| channel != own) {
+            if self.state.channel(channel).is_some_and(|other| other.progress.needs(offsets)) {
+                self.finish(channel, Span::new(offsets.clone(), 0));
+            }
+        }
     }
 }

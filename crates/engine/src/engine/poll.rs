@@ -11,7 +11,12 @@ impl Engine {
     pub fn has_enough(&mut self, id: ConsumerId, want: Want) -> Result<bool, Gone> {
         let channel = self.consumers.get(&id).ok_or(Gone)?.channel;
         self.queues.get_mut(&channel).ok_or(Gone)?.polls.insert(id, want);
-        Ok(self.on_offer(channel).is_some_and(|(ready, size)| enough(want, size) <= ready))
+        let has = self.on_offer(channel).is_some_and(|(ready, size)| enough(want, size) <= ready);
+        if !has {
+            // It may have been called in others' stead, for messages of which some have gone.
+            self.call_polls(channel);
+        }
+        Ok(has)
     }
 
     /// Leases the consumer what is ready, up to about what it wants, whatever its window.
@@ -24,6 +29,7 @@ impl Engine {
     ) -> Result<(), Gone> {
         let channel = self.consumers.get(&id).ok_or(Gone)?.channel;
         self.queues.get_mut(&channel).ok_or(Gone)?.polls.remove(&id);
+        self.renew(channel, now);
         if self.on_offer(channel).is_some() {
             self.lease(id, want.count, &mut { want.bytes }, out, now);
             self.line_changed(channel);

@@ -143,9 +143,12 @@ impl Engine {
                     self.carry(channel, channel.topic, 0, due, label, now);
                 }
                 (Parcel::Stored { .. }, _) => {
-                    queue.delay(span, now.instant().after(retry));
-                    let next_due = queue.next_due();
-                    self.timers.arm(Timer::Delays(channel), &mut queue.timer, next_due);
+                    let again = now.instant().after(retry);
+                    match job {
+                        Job::Bury(reason) => queue.unread_dead.push((span, reason)),
+                        _ => queue.delay(span, again),
+                    }
+                    self.timers.arm(Timer::Delays(channel), &mut queue.timer, Some(again));
                 }
             }
         }
@@ -176,7 +179,8 @@ impl Engine {
             if self.await_expiry(channel, head.first_offset, &head.run, now)? {
                 return Some(());
             }
-            let count = self.queues.get_mut(&channel)?.pop_first(head.run.count())?.count();
+            let bodies = &self.state.topics.get(&channel.topic)?.messages;
+            let count = self.queues.get_mut(&channel)?.pop_first(bodies, head.run.count())?.count();
             let expired: Delivery = head.part(&(head.first_id..head.first_id + count))?;
             self.bury(channel, expired, Reason::Expired, now);
         }

@@ -162,7 +162,7 @@ impl Engine {
                 taken_by_all = taken_by_all.min(fitting);
                 overflowed.extend(full.zip(run.within(0, &(fitting..u64::MAX))));
                 if let Some((_, part)) = run.within(0, &(0..fitting)) {
-                    durable |= self.put(topic, part, &label, terms.priority, now)
+                    durable |= self.put(None, topic, part, &label, terms.priority, now)
                         == Some(Lifetime::Durable);
                 }
             }
@@ -183,9 +183,11 @@ impl Engine {
         if durable { self.confirm_point() } else { Index::default() }
     }
 
-    /// Appends one run to a topic, if that is still there, and gives its lifetime.
+    /// Appends one run to a topic, if that is still there, and gives its lifetime. If it comes
+    /// `from` one of the topic's own channels, the others do not get it.
     pub(super) fn put(
         &mut self,
+        from: Option<ChannelId>,
         topic: TopicId,
         run: Run,
         label: &Label,
@@ -194,6 +196,9 @@ impl Engine {
     ) -> Option<Lifetime> {
         self.topics.get_mut(&topic)?.count(&run);
         let offsets = self.push(topic, [run], Due::AT_ONCE, label.clone(), now);
+        if let Some(from) = from.filter(|from| from.topic == topic) {
+            self.hide_from_others(from, &offsets);
+        }
         if priority > 0
             && let Some(channel) = self.channel(topic, QUEUE_CHANNEL)
             && let Some(state) = self.state.channel(channel).filter(|c| c.progress.needs(&offsets))

@@ -91,8 +91,12 @@ impl Engine {
 
     fn end_delays(&mut self, channel: ChannelId, now: Now) -> Option<()> {
         let queue = self.queues.get_mut(&channel)?;
-        queue.release_due(now.instant(), self.state.channel(channel)?.rules.due_to_tail);
-        if !queue.due.is_empty() {
+        // A stream's readers would see both the message and its copy.
+        let is_stream = self.state.topics.get(&channel.topic)?.retention.is_some();
+        let to_tail = self.state.channel(channel)?.rules.due_to_tail && !is_stream;
+        queue.release_due(now.instant(), to_tail);
+        queue.dead.extend(std::mem::take(&mut queue.unread_dead));
+        if !queue.due.is_empty() || !queue.dead.is_empty() {
             self.porter.call(channel);
         }
         let next_due = queue.next_due();

@@ -135,9 +135,9 @@ impl Messages {
         let stored = self.places(offset).take_while(|place| matches!(place, Place::Stored(_)));
         let size = stored.map(|place| place.size_from(offset)).sum::<u64>()
             + (self.memory - OVERHEAD * self.tail.len() as u64);
-        // The first run in memory may be only partly wanted.
-        let unwanted = self.tail().next().and_then(|(first, run)| run.within(first, &(0..offset)));
-        let size = size - unwanted.map_or(0, |(_, run)| run.size());
+        // Memory also has earlier messages: the start of a run, and what channels still need.
+        let unwanted = self.tail().map_while(|(first, run)| run.within(first, &(0..offset)));
+        let size = size - unwanted.map(|(_, run)| run.size()).sum::<u64>();
         let (mut excess, mut start) = (size.saturating_sub(bytes), offset);
         for place in self.places(offset) {
             let (size, offsets) = (place.size_from(offset), place.offsets());

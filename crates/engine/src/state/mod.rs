@@ -10,7 +10,7 @@ mod topic;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use messages::Place;
+pub(crate) use messages::{Messages, Place};
 pub(crate) use progress::Progress;
 pub(crate) use topic::{Channel, Topic};
 use weirmq_store::codec::Reader;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use weirmq_engine::{
     ChannelId, ChannelStats, ConsumerId, Deliveries, Engine, LeaseTerms, Lifetime, MessageId, Now,
-    Runs, Settings, Settlement, Signal,
+    Runs, Settings, Settlement, Signal, Snapshot,
 };
 use weirmq_store::disk::SimDisk;
 use weirmq_store::{Result, Sizes, Store};
@@ -84,6 +84,10 @@ impl Node {
 
     pub fn checkpoint(&mut self) {
         let snapshot = self.engine.snapshot();
+        self.finish_checkpoint(snapshot);
+    }
+
+    pub fn finish_checkpoint(&mut self, snapshot: Snapshot) {
         self.commit();
         let written = snapshot.write(&mut self.store.checkpoints, &self.store.segments).unwrap();
         self.engine.install(&written);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weirmq_engine::Settlement::{Finish, Reject, Release, Restore};
+use weirmq_engine::Settlement::{Finish, Reject, Release, Requeue, Restore, Unread};
 use weirmq_engine::{
     ChannelRules, DeadLetterExchange, Deliveries, Label, LeaseTerms, Lifetime, Overflow, ROOT,
     Retention, Rules, Runs, Signal, Terms, Want,
@@ -329,4 +329,155 @@ fn a_queue_that_refuses_still_takes_what_a_consumer_is_waiting_for() {
     );
     let _ann = node.ranked("q", 0, 2);
     assert_eq!(node.enqueue(&["q"], &["a", "b", "c", "d"], Terms::default()), [3]);
+}
+
+#[test]
+fn a_channel_that_lags_takes_nothing_from_what_a_stream_keeps() {
+    let mut node = Node::new();
+    node.channel("s", "audit");
+    let topic = node.engine.topic("s").unwrap();
+    node.engine.retain(topic, Retention { bytes: Some(30 * 104), ..Retention::default() });
+    for end in (20..=100).step_by(20) {
+        node.publish("s", [[b'x'; 100]; 20]);
+        node.engine.trim_streams();
+        assert_eq!(node.engine.kept(topic), Ok(u64::saturating_sub(end, 30)..end));
+    }
+    assert_eq!(node.drain("s", "audit").len(), 100);
+}
+
+#[test]
+fn a_delay_that_ends_on_a_stream_repeats_nothing() {
+    let mut node = Node::new();
+    node.queue("s", ChannelRules { due_to_tail: true, ..Default::default() });
+    node.channel("s", "audit");
+    let topic = node.engine.topic("s").unwrap();
+    node.engine.retain(topic, Retention::default());
+    node.send("s", ["late"], SECOND);
+    node.rest(SECOND);
+    assert_eq!(node.engine.kept(topic), Ok(0..1));
+    assert_eq!([node.drain("s", "default").len(), node.drain("s", "audit").len()], [1, 1]);
+}
+
+#[test]
+fn a_dead_letter_that_returns_to_its_queue_shows_on_no_other_channel() {
+    let mut node = Node::new();
+    node.queue("q", ChannelRules { dead_letter: to("q"), ..Default::default() });
+    node.channel("q", "audit");
+    node.publish("q", ["tea"]);
+    let ann = node.subscribe("q", "default", 1);
+    let tea = node.receive(&ann).remove(0);
+    node.settle(&ann, &tea, Reject);
+    node.rest(Duration::ZERO);
+    assert_eq!(node.waiting("q"), ["tea"]);
+    assert_eq!(bodies(&node.drain("q", "audit")), ["tea"]);
+}
+
+#[test]
+fn a_priority_outlasts_a_delay() {
+    for (how, restart) in
+        [(Requeue(SECOND), false), (Requeue(SECOND), true), (Unread(SECOND), false)]
+    {
+        let mut node = Node::new();
+        node.queue(
+            "q",
+            ChannelRules { due_to_tail: true, priorities: (1, 1), ..Default::default() },
+        );
+        node.enqueue(&["q"], &["low"], Terms::default());
+        node.enqueue(&["q"], &["high"], Terms { priority: 1, ttl: None });
+        node.commit();
+        let ann = node.subscribe("q", "default", 1);
+        let high = node.receive(&ann).remove(0);
+        node.settle(&ann, &high, how);
+        node.commit();
+        if restart {
+            node.cut_power_and_restart();
+        }
+        node.rest(SECOND);
+        assert_eq!(node.waiting("q"), ["high", "low"]);
+    }
+}
+
+#[test]
+fn a_queue_is_in_use_until_a_consumer_of_any_kind_leaves() {
+    for polls in [false, true] {
+        let mut node = Node::new();
+        node.queue("q", ChannelRules { unused_ttl: Some(SECOND), ..Default::default() });
+        node.pass(SECOND * 3 / 4);
+        let queue = node.channel("q", "default");
+        let id = node.engine.subscribe(queue, LeaseTerms::ENDLESS, &Signal::default()).unwrap();
+        if polls {
+            let want = Want { count: 1, bytes: 1 };
+            node.engine.fetch(id, want, &mut Deliveries::default(), node.now).unwrap();
+        } else {
+            node.engine.set_window(id, 1);
+        }
+        node.engine.unsubscribe(id);
+        node.pass(Duration::ZERO);
+        node.pass(SECOND * 3 / 4);
+        assert!(node.engine.topic("q").is_some());
+        node.pass(SECOND / 4);
+        assert_eq!(node.engine.topic("q"), None);
+    }
+}
+
+#[test]
+fn a_queue_that_is_in_use_keeps_no_timer_busy() {
+    let mut node = Node::new();
+    node.ranked("q", 0, 1);
+    node.queue("q", ChannelRules { unused_ttl: Some(SECOND / 1000), ..Default::default() });
+    node.pass(SECOND);
+    assert_eq!(node.engine.fire_timers(node.now), None);
+}
+
+#[test]
+fn a_poll_that_finds_too_little_passes_its_turn_on() {
+    let mut node = Node::new();
+    node.queue("q", ChannelRules { max_length: Some(2), ..Default::default() });
+    let [(ann, three), (bob, one)] = [3, 1].map(|count| {
+        let (poller, want) = (node.subscribe("q", "default", 0), Want { count, bytes: u64::MAX });
+        assert_eq!(node.engine.has_enough(poller.id, want), Ok(false));
+        (poller, want)
+    });
+    node.publish("q", ["tea", "rice", "salt"]);
+    assert_eq!(node.engine.has_enough(ann.id, three), Ok(false));
+    assert!(bob.signal.take());
+    assert_eq!(node.engine.has_enough(bob.id, one), Ok(true));
+}
+
+#[test]
+fn a_dead_letter_that_cannot_be_read_stays_dead() {
+    let mut node = Node::new();
+    node.queue("dead", ChannelRules::default());
+    node.queue("q", ChannelRules { dead_letter: to("dead"), ..Default::default() });
+    node.publish("q", ["tea"]);
+    node.checkpoint();
+    let ann = node.subscribe("q", "default", 1);
+    let tea = node.receive(&ann).remove(0);
+    node.settle(&ann, &tea, Reject);
+    let unread = node.engine.take_load(1000).unwrap();
+    node.engine.carry_load(unread, SECOND, node.now);
+    assert!(node.engine.take_load(1000).is_none());
+    node.rest(SECOND);
+    assert_eq!((node.waiting("q"), node.waiting("dead")), (vec![], vec!["tea".into()]));
+}
+
+#[test]
+fn a_limit_of_bytes_is_exact_on_a_line_in_many_pieces() {
+    const COUNT: u64 = 4000;
+    let (mut node, max_bytes) = (Node::new(), Some(3 * COUNT));
+    let rules = ChannelRules { max_bytes, priorities: (1, 1), ..Default::default() };
+    node.queue("q", ChannelRules { overflow: Overflow::Refuse, ..rules });
+    for number in 0..COUNT {
+        let terms = Terms { priority: (number % 2) as u8, ttl: None };
+        assert!(node.enqueue(&["q"], &["tea"], terms).is_empty());
+        if number % 100 == 99 {
+            node.commit();
+        }
+    }
+    let (topic, ann) = (node.engine.topic("q").unwrap(), node.subscribe("q", "default", 5));
+    for (how, room) in [(Restore, 0), (Requeue(Duration::ZERO), 0), (Finish, 15)] {
+        node.receive(&ann).iter().for_each(|message| assert!(node.settle(&ann, message, how)));
+        let fits = |bytes| node.engine.has_room_for(topic, 1, bytes);
+        assert!(fits(room) && !fits(room + 1));
+    }
 }
