@@ -301,7 +301,7 @@ impl Queue {
             self.urgent.remove(&span.priority);
         }
         self.ready -= span.count();
-        // Bodies on disk go by averages, so an empty line starts afresh.
+        // Bodies on disk may go by averages, so an empty line starts afresh.
         self.scale.take_if(|_| self.ready == 0);
         if let Some(scale) = &mut self.scale {
             scale.catch_up(messages);

@@ -40,7 +40,7 @@ impl Engine {
         self.line_changed(channel);
     }
 
-    /// Call it when bodies have moved to disk, where their sizes are known only on average.
+    /// Call it when bodies have moved to disk, where their sizes may be known only on average.
     pub(crate) fn forget_weights(&mut self) {
         self.queues.values_mut().for_each(Queue::forget_weight);
     }

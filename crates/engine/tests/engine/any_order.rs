@@ -289,8 +289,8 @@ impl Game {
         self.node.unpack(shown).unwrap();
     }
 
-    /// Does all that has been signalled for, and then nobody may be waiting in vain.
-    fn settle_down(&mut self) {
+    /// Does all that has been signalled for.
+    fn follow_signals(&mut self) {
         for round in 0.. {
             assert!(round < 5000, "it never comes to rest");
             self.node.commit();
@@ -304,6 +304,13 @@ impl Game {
                 break;
             }
         }
+    }
+
+    /// Once consumers have had their rest, none may be waiting in vain.
+    fn settle_down(&mut self) {
+        self.follow_signals();
+        self.node.pass(Duration::from_millis(10));
+        self.follow_signals();
         for channel in self.channels().into_iter().filter(|channel| !channel.paused) {
             let engine = &self.node.engine;
             for client in self.clients.iter().filter(|client| client.channel == channel.id) {
