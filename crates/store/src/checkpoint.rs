@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::codec::{self, Reader};
-use crate::disk::BLOCK;
+use crate::disk::{Access, BLOCK};
 use crate::file::{Dir, Name};
 use crate::{Index, Result, SegmentId, SegmentWriter, Sizes};
 
@@ -123,7 +123,7 @@ impl Checkpoints {
         };
         if size > 0 {
             self.reserve = Reserve::Spent;
-            self.dir.create_blank(Name::Reserve, size)?;
+            self.dir.create_blank(Name::Reserve, size, Access::WriteDirect)?;
             self.reserve = Reserve::Held(size);
         }
         Ok(())

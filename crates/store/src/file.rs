@@ -125,17 +125,17 @@ impl Dir {
         self.0.sync_names().map_err(|cause| Error::Sync { path: self.0.path().into(), cause })
     }
 
-    /// Makes a durable file of a header and zeros, or leaves none. `len` is in whole blocks.
-    pub(crate) fn create_blank(&self, name: Name, len: u64) -> Result<()> {
+    /// Makes a durable file of a header and zeros, or leaves none. `len` is in whole blocks, and
+    /// `access` is how the zeros are written.
+    pub(crate) fn create_blank(&self, name: Name, len: u64, access: Access) -> Result<()> {
         const STEP: u64 = 1 << 20;
         let fill = || {
             let file = self.open(name, Access::Create)?;
-            // Past the page cache: nobody will read these zeros.
-            let direct = self.open(name, Access::WriteDirect)?;
+            let filling = self.open(name, access)?;
             let zeros = vec![0; (len.min(STEP) + BLOCK) as usize];
             let zeros = &zeros[to_block_start(&zeros)..];
             for at in (0..len).step_by(STEP as usize) {
-                direct.write_at(at, &zeros[..(len - at).min(STEP) as usize])?;
+                filling.write_at(at, &zeros[..(len - at).min(STEP) as usize])?;
             }
             file.write_at(0, &header(name, len))?;
             file.sync()?;

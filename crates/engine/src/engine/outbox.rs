@@ -118,6 +118,12 @@ impl Outbox {
         self.waiters.insert(place, (index, signal.clone()));
     }
 
+    fn signal_waiters(&mut self) {
+        while let Some((_, signal)) = self.waiters.pop_front_if(|waiter| waiter.0 <= self.committed) {
+            signal.raise();
+        }
+    }
+
     /// Ends the open entry, and returns the index that the state is now exactly at.
     pub fn close(&mut self) -> Index {
         if !self.open.records.is_empty() {
@@ -150,9 +156,10 @@ impl Engine {
             self.outbox.uncommitted -= size;
             self.housekeeping.journal_bytes += Journal::footprint(size);
         }
-        // Publishers first, so that they are sending again while these messages go out.
-        while let Some((_, signal)) = self.outbox.waiters.pop_front_if(|waiter| waiter.0 <= index) {
-            signal.raise();
+        // A crowd of publishers goes first, so that they are sending again while these messages go
+        // out. On a quiet node, the messages do.
+        if self.outbox.waiters.len() > 2 {
+            self.outbox.signal_waiters();
         }
         let mut reached = 0;
         while let Some((_, topic, end)) = self.outbox.publishes.pop_front_if(|p| p.0 <= index) {
@@ -161,6 +168,7 @@ impl Engine {
         if reached > 0 {
             self.pacing.reached(reached, now);
         }
+        self.outbox.signal_waiters();
         if self.needs_checkpoint() {
             self.housekeeping.signal.raise();
         }

@@ -44,18 +44,22 @@ impl JournalFiles {
         Self { dir, sizes, durability, layout: Mutex::new(layout), pool: Mutex::default() }
     }
 
-    pub(super) fn open(&self, number: u64) -> Result<JournalFile> {
-        let access = match self.durability {
+    /// A file is filled as it will be written, so that its pages are in the cache only if needed.
+    fn access(&self) -> Access {
+        match self.durability {
             Durability::Sync => Access::WriteDirect,
             Durability::Write => Access::Write,
-        };
+        }
+    }
+
+    pub(super) fn open(&self, number: u64) -> Result<JournalFile> {
         let name = Name::Journal(number);
-        Ok(JournalFile { file: self.dir.open(name, access)?, len: self.dir.len(name)? })
+        Ok(JournalFile { file: self.dir.open(name, self.access())?, len: self.dir.len(name)? })
     }
 
     pub(super) fn create(&self, len: u64) -> Result<JournalFile> {
         let number = self.layout.lock().files.last().map_or(1, |last| last + 1);
-        self.dir.create_blank(Name::Journal(number), BLOCK + blocks(len))?;
+        self.dir.create_blank(Name::Journal(number), BLOCK + blocks(len), self.access())?;
         let file = self.open(number)?;
         self.change_layout(|layout| layout.files.insert(number))?;
         Ok(file)
