@@ -11,6 +11,9 @@ use crate::{Engine, Signal};
 
 /// How long a record that nobody waits for may go unwritten.
 const TICK: Duration = Duration::from_millis(25);
+/// A thread that has gone to sleep takes as long to wake as an unsynced publish does to serve. So
+/// while publishes come this close together, it stays awake between them.
+const LINGER: Duration = Duration::from_micros(80);
 
 pub(super) async fn run(broker: Broker, mut log: impl Log, stop: Signal) -> Result<()> {
     let engine = &broker.0.engine;
@@ -18,6 +21,7 @@ pub(super) async fn run(broker: Broker, mut log: impl Log, stop: Signal) -> Resu
     let mut tick = pin!(sleep(TICK));
     // The tick runs only from a first record until the log has been sealed.
     let (mut ticking, mut wrote_this_tick) = (true, false);
+    let mut last_commit = Instant::now();
     loop {
         tokio::select! {
             biased;
@@ -41,10 +45,17 @@ pub(super) async fn run(broker: Broker, mut log: impl Log, stop: Signal) -> Resu
             ticking = true;
         }
         if urgent {
+            let is_brisk = last_commit.elapsed() < LINGER;
             // Lets every connection that has something to read join this entry.
             tokio::task::yield_now().await;
             wrote_this_tick |= commit(&broker, &mut log).await?;
-            if engine.lock().outbox.is_urgent() {
+            last_commit = Instant::now();
+            let (started, is_urgent) =
+                (std::time::Instant::now(), || engine.lock().outbox.is_urgent());
+            while is_brisk && !is_urgent() && started.elapsed() < LINGER {
+                tokio::task::yield_now().await;
+            }
+            if is_urgent() {
                 work.raise();
             }
         }

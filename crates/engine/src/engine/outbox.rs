@@ -119,7 +119,8 @@ impl Outbox {
     }
 
     fn signal_waiters(&mut self) {
-        while let Some((_, signal)) = self.waiters.pop_front_if(|waiter| waiter.0 <= self.committed) {
+        while let Some((_, signal)) = self.waiters.pop_front_if(|waiter| waiter.0 <= self.committed)
+        {
             signal.raise();
         }
     }
