@@ -232,9 +232,12 @@ impl Queue {
         self.delays.peek().map(|Reverse(delay)| delay.until)
     }
 
-    /// Ends delays. With `to_tail`, messages that were published with theirs wait in `due`.
+    /// Ends some of the delays that are due. With `to_tail`, messages that were published with theirs wait in `due`.
     pub fn release_due(&mut self, now: Deadline, to_tail: bool) {
-        while self.next_due().is_some_and(|due| due <= now)
+        const MOST: usize = 64;
+        let enough = self.delays.len().saturating_sub(MOST);
+        while self.delays.len() > enough
+            && self.next_due().is_some_and(|due| due <= now)
             && let Some(Reverse(Delay { start, count, priority, attempts, .. })) = self.delays.pop()
         {
             let span = Span { start, end: start + u64::from(count), attempts, priority };

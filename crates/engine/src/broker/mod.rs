@@ -195,6 +195,7 @@ impl Broker {
         let signal = self.0.engine.lock().timers.signal.clone();
         loop {
             match self.with(Engine::fire_timers).and_then(|next| self.0.started.checked_add(next)) {
+                Some(next) if next <= Instant::now() => tokio::task::yield_now().await,
                 Some(next) => _ = tokio::time::timeout_at(next, signal.wait()).await,
                 None => signal.wait().await,
             }

@@ -55,7 +55,9 @@ impl Timers {
 impl Engine {
     /// Expires leases and ends delays. Returns when, on the steady clock, to call again.
     pub fn fire_timers(&mut self, now: Now) -> Option<Duration> {
-        loop {
+        // A million delays may end at once. Others get a turn between parts of that.
+        const MOST_FIRED: usize = 256;
+        for _ in 0..MOST_FIRED {
             let &(deadline, timer) = self.timers.set.first()?;
             if deadline > now.instant() {
                 return Some(deadline.steady());
@@ -68,6 +70,7 @@ impl Engine {
                 Timer::Unused(channel) => self.delete_if_unused(channel, now),
             };
         }
+        Some(now.steady)
     }
 
     fn expire_leases(&mut self, id: ConsumerId, now: Now) -> Option<()> {

@@ -71,7 +71,7 @@ impl Node {
 
     pub fn pass(&mut self, time: Duration) {
         self.now = Now { wall: self.now.wall + time, steady: self.now.steady + time };
-        self.engine.fire_timers(self.now);
+        while self.engine.fire_timers(self.now).is_some_and(|next| next <= self.now.steady) {}
     }
 
     pub fn commit(&mut self) {

@@ -230,3 +230,19 @@ fn a_resting_consumer_leaves_its_turn_to_another() {
     assert!(bob.signal.take());
     assert_eq!(bodies(&node.receive(&bob)), ["rice"]);
 }
+
+#[test]
+fn a_flood_of_delays_ends_over_several_turns() {
+    let mut node = Node::new();
+    let channel = node.channel("ephemeral", "billing");
+    let topic = node.engine.topic("ephemeral").unwrap();
+    let ann = node.subscribe("ephemeral", "billing", u64::MAX);
+    node.engine
+        .publish_to(topic, &mut numbers(0..20_000).collect(), Duration::ZERO, &ann.signal, node.now)
+        .unwrap();
+    node.receive(&ann).iter().for_each(|message| _ = node.settle(&ann, message, Requeue(SECOND)));
+    assert!(node.engine.fire_timers(node.now.after(SECOND)).is_some());
+    assert!((1..20_000).contains(&node.engine.listening_and_ready(channel).1));
+    node.pass(SECOND);
+    assert_eq!(node.receive(&ann).len(), 20_000);
+}
