@@ -64,11 +64,15 @@ impl Engine {
         signal: &Signal,
         now: Now,
     ) -> Result<Index, Refusal> {
-        if lifetime == Lifetime::Durable && self.topic(name).is_none() {
+        if let Some(topic) = self.topic(name) {
+            return self.publish_to(topic, runs, delay, signal, now);
+        }
+        // Asked once, beforehand: a refusal must leave no topic behind.
+        if !lifetime.is_ephemeral() {
             self.check_room(runs.size(), signal)?;
         }
         let topic = self.create_topic(name, lifetime, now);
-        self.publish_to(topic, runs, delay, signal, now)
+        Ok(self.append(topic, runs, delay, Label::default(), now))
     }
 
     /// The same, for a topic that was found or created in this turn.
