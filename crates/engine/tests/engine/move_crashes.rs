@@ -13,7 +13,7 @@ use weirmq_engine::{
 use weirmq_store::disk::SimDisk;
 use weirmq_wire::amqp::Table;
 
-use crate::node::{Consumer, Node};
+use crate::node::{Consumer, Node, TIMEOUT};
 use crate::sim::{Background, Outcome, World, body, ensure, keep_house, number_in, seeds};
 
 const QUEUES: [&str; 4] = ["work", "short", "brief", "dead"];
@@ -38,8 +38,8 @@ struct Life<'a> {
     model: Model,
     background: Background,
     consumers: Vec<Consumer>,
-    /// Each one message, with its queue's place in `QUEUES`.
-    held: Vec<(usize, Delivery)>,
+    /// Each one message, with its queue's place in `QUEUES` and when its lease ends.
+    held: Vec<(usize, Delivery, Duration)>,
     load: Option<Load>,
 }
 
@@ -104,6 +104,7 @@ impl<'a> Life<'a> {
     fn pass_time(&mut self, most_seconds: u64) {
         self.node.pass(Duration::from_secs(self.world.rng.u64(most_seconds / 2..=most_seconds)));
         self.world.now = self.node.now;
+        self.held.retain(|&(.., deadline)| deadline > self.node.now.wall);
     }
 
     fn new_numbers(&mut self) -> std::ops::Range<u64> {
@@ -146,16 +147,16 @@ impl<'a> Life<'a> {
             .map_err(|_| "the queue is gone")?;
         taken.load(&self.node.store.segments).pop().map_or(Ok(()), |(_, error)| Err(error))?;
         self.node.engine.screen(id, &mut taken, self.node.now);
+        let deadline = self.node.now.wall + TIMEOUT;
         for delivery in taken.drain() {
-            self.held.extend(
-                delivery.ids().filter_map(|id| Some((queue, delivery.part(&(id..id + 1))?))),
-            );
+            let parts = delivery.ids().filter_map(|id| delivery.part(&(id..id + 1)));
+            self.held.extend(parts.map(|part| (queue, part, deadline)));
         }
         Ok(())
     }
 
     fn settle(&mut self, at: usize, other: usize) -> Outcome {
-        let (queue, delivery) = self.held.swap_remove(at);
+        let (queue, delivery, _) = self.held.swap_remove(at);
         let number = number_in(str::from_utf8(delivery.run.bodies().next().unwrap())?)?;
         let (id, now, to) = (self.consumers[queue].id, self.node.now, self.topic(QUEUES[other]));
         let how = match self.world.rng.u8(..8) {
@@ -256,7 +257,7 @@ impl<'a> Life<'a> {
 
     /// Brings everything to rest, and counts it.
     fn compare(&mut self) -> Outcome {
-        for (queue, delivery) in std::mem::take(&mut self.held) {
+        for (queue, delivery, _) in std::mem::take(&mut self.held) {
             _ = self.node.engine.settle(
                 self.consumers[queue].id,
                 delivery.ids(),
