@@ -17,6 +17,11 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     is_valid_name(text).then(|| text.into()).ok_or(NAME_RULE)
 }
 
+/// The most that `--count` allows: 0 is no limit.
+pub fn limit(count: usize) -> usize {
+    if count == 0 { usize::MAX } else { count }
+}
+
 /// `host:port`, or a URL.
 pub fn http_address(text: &str) -> Result<Url, String> {
     let url = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };

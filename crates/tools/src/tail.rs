@@ -5,6 +5,7 @@ use std::cell::Cell;
 use anyhow::anyhow;
 use weirmq_client::{Consumer, Error, Message};
 
+use crate::flags;
 use crate::process::{self, stop_on_signal};
 use crate::source::Source;
 
@@ -37,7 +38,7 @@ impl Tail {
         };
         let mut reader = self.source.reader(&channel, &stop_on_signal()?)?;
         reader.options.require_watchers = !self.like_nsq && self.source.channel.is_none();
-        let limit = if self.count == 0 { usize::MAX } else { self.count };
+        let limit = flags::limit(self.count);
         reader.options.max_in_flight = reader.options.max_in_flight.min(limit);
         let shared = Cell::new(limit);
         let print = async |consumer: &Consumer, batch: &mut Vec<Message>| {

@@ -11,6 +11,7 @@ use weirmq_client::kubemq::Request;
 
 use super::Broker;
 use super::output::Output;
+use crate::flags;
 use crate::process::{print, stop_on_signal};
 
 /// Print queries or commands and answer them, with a fixed reply or a program's output
@@ -32,7 +33,7 @@ pub struct Answer {
     group: Option<String>,
     /// Stop after this many requests; 0 is no limit
     #[arg(short = 'n', long, value_name = "N", default_value_t = 0)]
-    count: u64,
+    count: usize,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -47,7 +48,7 @@ impl Answer {
         let Some(requests) = stop.run_until_cancelled(subscribe).await else { return Ok(()) };
         let mut requests = requests?;
         tracing::info!("answering on {}", self.channel);
-        for _ in 0..if self.count == 0 { u64::MAX } else { self.count } {
+        for _ in 0..flags::limit(self.count) {
             let Some(request) = stop.run_until_cancelled(requests.next()).await else { break };
             let (request, mut text) = (request?, Vec::new());
             let details = || json!({ "channel": request.channel, "sender": request.sender });

@@ -40,7 +40,7 @@ struct Reader {
     group: Option<String>,
     /// Stop after this many events; 0 is no limit
     #[arg(short = 'n', long, value_name = "N", default_value_t = 0)]
-    count: u64,
+    count: usize,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -91,7 +91,7 @@ impl Reader {
         let stop = stop_on_signal()?;
         let Some(events) = stop.run_until_cancelled(subscribe).await else { return Ok(()) };
         let mut events = events?;
-        let mut wanted = if self.count == 0 { u64::MAX } else { self.count };
+        let mut wanted = flags::limit(self.count);
         while wanted > 0
             && let Some(first) = stop.run_until_cancelled(events.next()).await
         {
