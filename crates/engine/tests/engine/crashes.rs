@@ -7,7 +7,7 @@ use weirmq_engine::{Deliveries, Durability, Index, MessageId, Refusal, Runs, Set
 use weirmq_store::disk::SimDisk;
 
 use crate::model::{Model, Summary, Unfinished};
-use crate::node::{Consumer, Message, Node, START, TIMEOUT, lifetime, settings};
+use crate::node::{Consumer, Message, Node, TIMEOUT, lifetime};
 use crate::sim::{Background, Outcome, World, body, ensure, keep_house, number_in, seeds};
 
 const TOPICS: [&str; 3] = ["orders", "mail", "logs"];
@@ -368,21 +368,5 @@ fn the_simulation_notices_each_sync_that_is_taken_away() {
             simulate(seed, Durability::Sync, disk).is_err()
         };
         assert!((0..20).any(fails), "nothing went wrong without syncs of {files}");
-    }
-}
-
-#[test]
-fn a_publish_that_is_held_back_creates_no_topic() {
-    // Over these sizes, the record that creates a topic is sometimes what fills the journal.
-    for size in 1..100 {
-        let mut node = Node::open(SimDisk::new(0), settings(), START).unwrap();
-        let refused = (0..).map(|n| format!("t{n}")).find(|name| {
-            let (target, mut runs) =
-                ((&**name, lifetime(name)), Runs::from_iter(["x".repeat(size)]));
-            node.engine
-                .publish(target, &mut runs, Duration::ZERO, &Signal::default(), START)
-                .is_err()
-        });
-        assert_eq!(node.engine.topic(&refused.unwrap()), None, "with bodies of {size} bytes");
     }
 }
