@@ -1,6 +1,7 @@
 //! Checkpoints, in three steps so that the slow one needs no engine: take a snapshot, write it
 //! once its index is committed, and install what was written.
 
+mod needed;
 mod snapshot;
 
 use std::sync::{Arc, Weak};
@@ -39,10 +40,10 @@ impl Housekeeping {
     }
 
     pub fn note(&mut self, record: &Record) {
-        use Record::{DeleteChannel, DeleteTopic, Finish, Forget, LimitTopic, Trim};
+        use Record::{DeleteChannel, DeleteTopic, Finish, Trim};
         self.may_reclaim |= matches!(
             record,
-            Finish { .. } | Trim { .. } | Forget { .. } | LimitTopic { .. } | DeleteChannel { .. } | DeleteTopic { .. }
+            Finish { .. } | Trim { .. } | DeleteChannel { .. } | DeleteTopic { .. }
         );
     }
 }
