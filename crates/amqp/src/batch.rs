@@ -132,7 +132,9 @@ impl Batch {
                 (*count, *bytes) = (*count + runs.count(), *bytes + runs.body_bytes());
             }
         }
-        totals.into_iter().all(|(queue, (count, bytes))| engine.has_room_for(queue, count, bytes))
+        totals
+            .into_iter()
+            .all(|(queue, (count, bytes))| engine.check_caps(queue, count, bytes).is_ok())
     }
 
     /// Hands the publishes over. Returns when they may be confirmed, and which were refused.

@@ -152,8 +152,9 @@ pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Resu
 
     let arguments = expect(socket, method::CONNECTION_OPEN).await?;
     let vhost = Reader(&arguments).name()?;
-    if !node.vhosts().any(|known| known == vhost) {
-        let why = format_args!("vhost {vhost} not found; --amqp-vhost adds one");
+    if !node.broker.with(|engine, _| engine.has_vhost(vhost)) {
+        let why =
+            format_args!("vhost {vhost} not found; `weir vhost add` or --amqp-vhost adds one");
         return Err(Code::NotAllowed.because(why).in_method(method::CONNECTION_OPEN).into());
     }
     put_method(&mut socket.output.frames, 0, method::CONNECTION_OPEN_OK, |out| out.put_short(""));

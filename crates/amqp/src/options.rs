@@ -35,10 +35,7 @@ pub struct Options {
 }
 
 fn vhost(text: &str) -> Result<String, &'static str> {
-    if text == weirmq_engine::STORES {
-        return Err("that name is taken by KubeMQ's stores");
-    }
-    (1..=255).contains(&text.len()).then(|| text.into()).ok_or("it must be 1 to 255 bytes")
+    weirmq_engine::Engine::check_vhost(text).map(|()| text.into())
 }
 
 fn user(text: &str) -> Result<(String, String), &'static str> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 use weirmq_access::{ListenError, Listener, Tls};
-use weirmq_engine::{Broker, TopicMaker};
+use weirmq_engine::{Broker, ROOT, TopicMaker};
 
 use crate::node::Node;
 use crate::{Options, connection};
@@ -40,7 +40,9 @@ impl Server {
             claims: Default::default(),
         };
         if plain.is_some() || secure.is_some() {
-            node.declare_built_ins();
+            let vhosts =
+                [ROOT].into_iter().chain(node.options.amqp_vhost.iter().map(String::as_str));
+            node.broker.with(|engine, _| vhosts.for_each(|vhost| engine.create_vhost(vhost)));
         }
         Ok(Self { node: Arc::new(node), plain, secure })
     }

@@ -44,6 +44,12 @@ impl Delivery {
         Some(Self { first_id, first_offset, attempts: self.attempts, run })
     }
 
+    /// The messages that have these offsets.
+    pub fn at(&self, offsets: Range<Offset>) -> Option<Self> {
+        let base = self.first_id - self.first_offset;
+        self.part(&(base + offsets.start..base + offsets.end))
+    }
+
     /// The same delivery with other content, for a move. `runs` must have as many messages.
     pub fn rewritten(&self, runs: &mut Runs) -> impl Iterator<Item = Self> {
         let mut done = 0;

@@ -16,6 +16,12 @@ pub struct ChannelId {
     pub(crate) number: u64,
 }
 
+impl ChannelId {
+    pub fn topic(self) -> TopicId {
+        self.topic
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConsumerId(pub(crate) u64);
 

@@ -74,6 +74,10 @@ impl Leases {
         Some(span)
     }
 
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.by_end.values().map(|lease| lease.span)
+    }
+
     pub fn into_spans(self) -> impl Iterator<Item = Span> {
         self.by_end.into_values().map(|lease| lease.span)
     }

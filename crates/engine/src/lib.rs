@@ -10,6 +10,9 @@ mod engine;
 mod exchanges;
 mod ids;
 mod leases;
+mod offsets;
+mod pattern;
+mod policy;
 mod queue;
 mod record;
 mod rules;
@@ -23,14 +26,17 @@ pub use broker::{Broker, Driver, Log, ReadError, TopicMaker};
 pub use checkpoint::{Snapshot, Written};
 pub use delivery::{Deliveries, Delivery};
 pub use engine::{
-    ChannelStats, ConsumerStats, Engine, Gone, LeaseTerms, Load, LowDisk, Name, Refusal, Route,
-    Settlement, Share, Terms, TopicStats,
+    ChannelStats, ConsumerStats, Declined, Engine, Gone, LeaseTerms, Load, LowDisk, Name, Paused,
+    Redrive, Refusal, Route, Settlement, Share, Sight, Standing, Terms, TopicStats, Undated, View,
 };
 pub use exchanges::{Binding, Destination, ExchangeKind, ExchangeSpec};
 pub use ids::{ChannelId, ConsumerId, MessageId, Offset, QUEUE_CHANNEL, ROOT, STORES, TopicId};
+pub use offsets::Offsets;
+pub use pattern::Pattern;
+pub use policy::{Applied, DeadLetter, Limits, Policy};
 pub use queue::Want;
 pub use record::{Entry, Lifetime};
-pub use rules::{ChannelRules, DeadLetterExchange, Label, Overflow, Retention, Rules};
+pub use rules::{Cause, ChannelRules, DeadLetterExchange, Label, Overflow, Retention, Rules};
 pub use settings::Settings;
 pub use signal::Signal;
 pub use subjects::{Fanout, Subjects, Subscriber};

@@ -10,7 +10,9 @@ use std::ops::Range;
 
 use weirmq_wire::amqp::Reason;
 
+use crate::engine::Dated;
 use crate::ids::{ConsumerId, Offset};
+use crate::offsets::Offsets;
 use crate::record::Mark;
 use crate::state::Messages;
 use crate::time::Deadline;
@@ -40,12 +42,33 @@ impl Span {
         follows
     }
 
+    fn cut_to(self, offsets: Range<Offset>) -> Self {
+        Self { start: offsets.start, end: offsets.end, ..self }
+    }
+
     pub fn count(self) -> u64 {
         self.end - self.start
     }
 
     pub fn offsets(self) -> Range<Offset> {
         self.start..self.end
+    }
+}
+
+/// Moves the messages that are `wanted` from `line` to `taken`.
+fn remove_from(line: &mut VecDeque<Span>, wanted: &Offsets, taken: &mut Vec<Span>) {
+    let mut at = 0;
+    while let Some(&span) = line.get(at) {
+        at += 1;
+        let Some(part) = wanted.within(span.offsets()).next() else { continue };
+        taken.push(span.cut_to(part.clone()));
+        at -= 1;
+        line.remove(at);
+        for rest in [part.end..span.end, span.start..part.start] {
+            if !rest.is_empty() {
+                line.insert(at, span.cut_to(rest));
+            }
+        }
     }
 }
 
@@ -57,6 +80,13 @@ struct Delay {
     count: u16,
     priority: u8,
     attempts: u32,
+}
+
+impl Delay {
+    fn span(&self) -> Span {
+        let Self { start, count, priority, attempts, .. } = *self;
+        Span { start, end: start + u64::from(count), attempts, priority }
+    }
 }
 
 /// What a poll waits for: this many messages, or fewer that make this many bytes.
@@ -129,7 +159,16 @@ pub(crate) struct Queue {
     /// Consumers that wait for a whole batch, oldest first.
     pub polls: BTreeMap<ConsumerId, Want>,
 
+    /// How often it has been emptied, by which the porter knows that its load is void.
+    pub emptied: u64,
+    pub dated: Dated,
+
     pub message_count: u64,
+    pub delivered_count: u64,
+    /// By consumers that have left.
+    pub finished_count: u64,
+    pub dead_count: u64,
+    pub dropped_count: u64,
     pub requeue_count: u64,
     pub timeout_count: u64,
     pub expired_count: u64,
@@ -238,10 +277,10 @@ impl Queue {
         let enough = self.delays.len().saturating_sub(MOST);
         while self.delays.len() > enough
             && self.next_due().is_some_and(|due| due <= now)
-            && let Some(Reverse(Delay { start, count, priority, attempts, .. })) = self.delays.pop()
+            && let Some(Reverse(delay)) = self.delays.pop()
         {
-            let span = Span { start, end: start + u64::from(count), attempts, priority };
-            if to_tail && attempts == 0 && priority == 0 {
+            let span = delay.span();
+            if to_tail && span.attempts == 0 && span.priority == 0 {
                 push(&mut self.due, span);
             } else {
                 self.end_delay(span);
@@ -320,8 +359,39 @@ impl Queue {
         spans.into_iter()
     }
 
+    /// Removes those of the ready messages that are wanted.
+    pub fn remove_ready(&mut self, wanted: &Offsets) -> Vec<Span> {
+        let mut taken = Vec::new();
+        for line in self.urgent.values_mut().chain([&mut self.fresh, &mut self.returned]) {
+            remove_from(line, wanted, &mut taken);
+        }
+        self.urgent.retain(|_, line| !line.is_empty());
+        self.ready -= taken.iter().map(|span| span.count()).sum::<u64>();
+        self.scale = None;
+        taken
+    }
+
+    /// The same for delayed ones.
+    pub fn remove_delayed(&mut self, wanted: &Offsets) -> Vec<Span> {
+        let (mut taken, mut touched) = (Vec::new(), Vec::new());
+        remove_from(&mut self.due, wanted, &mut taken);
+        self.delayed -= taken.iter().map(|span| span.count()).sum::<u64>();
+        self.delays.retain(|Reverse(delay)| {
+            let is_touched = wanted.within(delay.span().offsets()).next().is_some();
+            touched.extend(is_touched.then(|| (delay.span(), delay.until)));
+            !is_touched
+        });
+        for (span, until) in touched {
+            self.end_delay(span);
+            taken.extend(wanted.within(span.offsets()).map(|part| span.cut_to(part)));
+            wanted.gaps(span.offsets()).for_each(|rest| self.delay(span.cut_to(rest), until));
+        }
+        taken
+    }
+
     /// Forgets every message.
     pub fn clear(&mut self) {
+        self.emptied += 1;
         (self.urgent, self.fresh, self.returned, self.delays, self.due, self.dead) =
             Default::default();
         (self.ready, self.delayed, self.unread_dead, self.scale) = Default::default();

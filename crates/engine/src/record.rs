@@ -11,6 +11,7 @@ use weirmq_wire::amqp::Reason;
 
 use crate::exchanges::{Binding, ExchangeSpec};
 use crate::ids::{ChannelId, MessageId, Offset, TopicId};
+use crate::policy::{Limits, Policy};
 use crate::rules::{ChannelRules, Retention};
 use crate::time::Due;
 
@@ -119,6 +120,44 @@ pub(crate) enum Record {
         binding: Arc<Binding>,
         present: bool,
     },
+    /// With no `policy`, it is deleted.
+    Policy {
+        namespace: Arc<str>,
+        name: Arc<str>,
+        policy: Option<Arc<Policy>>,
+    },
+    /// What its policies come to.
+    LimitTopic {
+        topic: TopicId,
+        limits: Option<Arc<Limits>>,
+    },
+    LimitChannel {
+        channel: ChannelId,
+        limits: Option<Arc<Limits>>,
+    },
+    /// The topic's history is dropped up to this offset.
+    Forget {
+        topic: TopicId,
+        below: Offset,
+    },
+    /// These messages of the topic's history were for this channel alone.
+    Private {
+        channel: ChannelId,
+        offsets: Range<Offset>,
+        are_copies: bool,
+    },
+    /// The topics that the channel's dead letters have gone to.
+    DeadIn {
+        channel: ChannelId,
+        topics: Arc<[TopicId]>,
+    },
+    Namespace {
+        name: Arc<str>,
+        present: bool,
+    },
+    Drain {
+        on: bool,
+    },
     /// An empty value removes it.
     Bookmark {
         key: Arc<str>,
@@ -136,14 +175,20 @@ impl Record {
             | Self::Retain { topic, .. }
             | Self::Declare { topic, .. }
             | Self::Position { topic, .. }
+            | Self::LimitTopic { topic, .. }
+            | Self::Forget { topic, .. }
             | Self::Publish { topic, .. } => *topic,
             Self::CreateChannel { channel, .. }
             | Self::DeleteChannel { channel }
             | Self::PauseChannel { channel, .. }
             | Self::RuleChannel { channel, .. }
+            | Self::LimitChannel { channel, .. }
+            | Self::Private { channel, .. }
+            | Self::DeadIn { channel, .. }
             | Self::Mark { channel, .. }
             | Self::Finish { channel, .. } => channel.topic,
             Self::Binding { binding, .. } => binding.topic(),
+            Self::Policy { .. } | Self::Namespace { .. } | Self::Drain { .. } => TopicId::NONE,
             Self::Exchange { .. } | Self::Bookmark { .. } => TopicId::NONE,
         }
     }
@@ -160,6 +205,7 @@ impl Record {
                 (64 + binding.key.len() + binding.arguments.len()) as u64
             }
             Self::Bookmark { key, value } => (key.len() + value.len()) as u64,
+            Self::Policy { .. } | Self::LimitTopic { .. } | Self::LimitChannel { .. } => 64,
             _ => 0,
         }
     }
@@ -177,6 +223,9 @@ impl Record {
                 | Self::Finish { .. }
                 | Self::Position { .. }
                 | Self::Trim { .. }
+                | Self::Forget { .. }
+                | Self::Private { .. }
+                | Self::DeadIn { .. }
         )
     }
 
@@ -222,6 +271,34 @@ impl Record {
                 start(10, &[channel.number]);
                 codec::put_range(out, offsets);
             }
+            Self::Policy { namespace, name, policy } => {
+                start(20, &[policy.is_some().into()]);
+                codec::put_bytes(out, namespace.as_bytes());
+                codec::put_bytes(out, name.as_bytes());
+                policy.iter().for_each(|policy| policy.encode(out));
+            }
+            Self::LimitTopic { limits, .. } => {
+                start(21, &[]);
+                Limits::encode_if(limits.as_deref(), out);
+            }
+            Self::LimitChannel { channel, limits } => {
+                start(22, &[channel.number]);
+                Limits::encode_if(limits.as_deref(), out);
+            }
+            Self::Forget { below, .. } => start(23, &[*below]),
+            Self::Private { channel, offsets, are_copies } => {
+                start(24, &[channel.number, u64::from(*are_copies)]);
+                codec::put_range(out, offsets);
+            }
+            Self::DeadIn { channel, topics } => {
+                start(25, &[channel.number]);
+                encode_topics(topics, out);
+            }
+            Self::Namespace { name, present } => {
+                start(26, &[u64::from(*present)]);
+                codec::put_bytes(out, name.as_bytes());
+            }
+            Self::Drain { on } => start(27, &[u64::from(*on)]),
             Self::Bookmark { key, value } => {
                 start(11, &[]);
                 codec::put_bytes(out, key.as_bytes());
@@ -306,6 +383,23 @@ impl Record {
                 namespace: decode_name(r)?,
                 binding: Binding::decode(topic, r)?.into(),
             },
+            20 => {
+                let (present, namespace, name) =
+                    (decode_flag(r)?, decode_name(r)?, decode_name(r)?);
+                let policy = if present { Some(Policy::decode(r)?.into()) } else { None };
+                Self::Policy { namespace, name, policy }
+            }
+            21 => Self::LimitTopic { topic, limits: Limits::decode_if(r)? },
+            22 => Self::LimitChannel { channel: channel(r)?, limits: Limits::decode_if(r)? },
+            23 => Self::Forget { topic, below: r.get()? },
+            24 => Self::Private {
+                channel: channel(r)?,
+                are_copies: decode_flag(r)?,
+                offsets: r.range()?,
+            },
+            25 => Self::DeadIn { channel: channel(r)?, topics: decode_topics(r)? },
+            26 => Self::Namespace { present: decode_flag(r)?, name: decode_name(r)? },
+            27 => Self::Drain { on: decode_flag(r)? },
             _ => return None,
         })
     }
@@ -354,6 +448,15 @@ impl Lifetime {
 
 pub(crate) fn decode_name(reader: &mut Reader<'_>) -> Option<Arc<str>> {
     str::from_utf8(reader.bytes()?).ok().map(Arc::from)
+}
+
+pub(crate) fn encode_topics(topics: &[TopicId], out: &mut Vec<u8>) {
+    codec::put(out, topics.len() as u64);
+    topics.iter().for_each(|topic| codec::put(out, topic.0));
+}
+
+pub(crate) fn decode_topics(reader: &mut Reader<'_>) -> Option<Arc<[TopicId]>> {
+    reader.list(|reader| Some(TopicId(reader.get()?)))
 }
 
 pub(crate) fn decode_flag(reader: &mut Reader<'_>) -> Option<bool> {

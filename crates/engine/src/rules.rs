@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use weirmq_store::Run;
 use weirmq_store::codec::{self, Reader};
+use weirmq_wire::amqp::Reason;
 
 use crate::Now;
 use crate::record::{decode_flag, decode_name};
@@ -28,8 +29,21 @@ pub struct Label {
     pub expires_at: Option<u64>,
     /// The topic that these dead letters came from.
     pub dead_from: Option<Arc<str>>,
+    pub cause: Option<Cause>,
     /// How many earlier offsets of the topic have no sequence number.
     pub(crate) unnumbered: u64,
+}
+
+/// How dead letters came to be so.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    /// The channel that they died on.
+    pub channel: Arc<str>,
+    pub reason: Reason,
+    /// The deliveries that they had had.
+    pub attempts: u32,
+    /// The limit of attempts that their publisher had asked for.
+    pub own_limit: Option<u32>,
 }
 
 impl Label {
@@ -64,6 +78,12 @@ impl Label {
         for name in [&self.rules.dead_letter, &self.dead_from] {
             codec::put_bytes(&mut out, name.as_deref().unwrap_or_default().as_bytes());
         }
+        if let Some(Cause { channel, reason, attempts, own_limit }) = &self.cause {
+            codec::put_bytes(&mut out, channel.as_bytes());
+            codec::put(&mut out, *reason as u64);
+            codec::put(&mut out, (*attempts).into());
+            put_optional(&mut out, own_limit.map(u64::from));
+        }
         Some(out.into())
     }
 
@@ -76,7 +96,17 @@ impl Label {
             max_attempts: optional(r)?,
             dead_letter: name(r)?,
         };
-        Some(Self { rules, expires_at, dead_from: name(r)?, unnumbered })
+        let dead_from = name(r)?;
+        let cause = match r.is_empty() {
+            true => None,
+            false => Some(Cause {
+                channel: decode_name(r)?,
+                reason: Reason::numbered(r.get()?)?,
+                attempts: r.get()?,
+                own_limit: optional(r)?,
+            }),
+        };
+        Some(Self { rules, expires_at, dead_from, cause, unnumbered })
     }
 }
 
@@ -122,7 +152,18 @@ pub enum Overflow {
     RefuseAndDeadLetter = 2,
 }
 
+impl Overflow {
+    pub(crate) fn numbered(number: usize) -> Option<Self> {
+        [Self::DropHead, Self::Refuse, Self::RefuseAndDeadLetter].get(number).copied()
+    }
+}
+
 impl ChannelRules {
+    /// Whether it has a cap at which publishes are refused.
+    pub(crate) fn refuses(&self) -> bool {
+        self.overflow != Overflow::DropHead && self.max_length.or(self.max_bytes).is_some()
+    }
+
     pub(crate) fn priority(&self, asked: u8) -> u8 {
         (asked / self.priorities.1.max(1)).min(self.priorities.0)
     }
@@ -151,7 +192,6 @@ impl ChannelRules {
     }
 
     pub(crate) fn decode(r: &mut Reader<'_>) -> Option<Self> {
-        use Overflow::*;
         Some(Self {
             due_to_tail: decode_flag(r)?,
             prompt_expiry: decode_flag(r)?,
@@ -161,7 +201,7 @@ impl ChannelRules {
             max_length: optional(r)?,
             max_bytes: optional(r)?,
             max_attempts: optional(r)?,
-            overflow: *[DropHead, Refuse, RefuseAndDeadLetter].get(r.get::<usize>()?)?,
+            overflow: Overflow::numbered(r.get()?)?,
             priorities: (r.get()?, r.get()?),
             dead_letter: {
                 let exchange = if decode_flag(r)? { Some(decode_name(r)?) } else { None };
@@ -172,7 +212,7 @@ impl ChannelRules {
     }
 }
 
-/// How much a stream keeps. By default, everything.
+/// How much a stream, or a topic's history, keeps. By default, everything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
     pub age: Option<Duration>,
@@ -193,14 +233,14 @@ impl Retention {
     }
 }
 
-fn millis(time: Duration) -> u64 {
+pub(crate) fn millis(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-fn put_optional(out: &mut Vec<u8>, value: Option<u64>) {
+pub(crate) fn put_optional(out: &mut Vec<u8>, value: Option<u64>) {
     codec::put(out, value.map_or(0, |value| value.saturating_add(1)));
 }
 
-fn optional<T: TryFrom<u64>>(reader: &mut Reader<'_>) -> Option<Option<T>> {
+pub(crate) fn optional<T: TryFrom<u64>>(reader: &mut Reader<'_>) -> Option<Option<T>> {
     reader.get::<u64>()?.checked_sub(1).map(T::try_from).transpose().ok()
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tonic::Status;
-use weirmq_engine::LowDisk;
+use weirmq_engine::Declined;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -70,7 +70,7 @@ pub(crate) enum Error {
     #[error("Error 129: current visibility timer expired")]
     VisibilityExpired,
     #[error("Error 130: the message was not sent: {0}")]
-    LowDisk(#[from] LowDisk),
+    Declined(#[from] Declined),
     #[error("Error 130: the message was not sent: its copies take the request past {0} MiB")]
     TooManyCopies(u64),
     #[error("Error 131: invalid queue message")]

@@ -15,14 +15,14 @@ use crate::error::{Error, Result};
 use crate::grpc::{CHUNK, Replier, Replies, Requests, frame, put_frame};
 use crate::names::{Pattern, check_subscriber, check_subscription, fill_in};
 use crate::node::Node;
-use crate::sending::{Parcel, Policy, Sending, pipeline};
+use crate::sending::{Parcel, Policy, Sending, Sent, Ticket, pipeline};
 use crate::store;
 
 /// The least time between two warnings about one channel's slow subscribers.
 const WARNING_PAUSE: Duration = Duration::from_secs(10);
 
 /// Returns the event's id.
-fn add(sending: &mut Sending<'_>, event: Event) -> (String, Result<()>) {
+fn add(sending: &mut Sending<'_>, event: Event) -> (String, Result<Ticket>) {
     let Event { mut event_id, client_id, channel, metadata, body, store, tags } = event;
     fill_in(&mut event_id);
     let parcel = Parcel { id: event_id.clone(), client_id, metadata, body, tags };
@@ -33,8 +33,8 @@ fn add(sending: &mut Sending<'_>, event: Event) -> (String, Result<()>) {
 pub(crate) async fn send_one(node: &Node, event: Event) -> Result<Bytes, Status> {
     let mut sending = Sending::new(node, 0);
     let (event_id, added) = add(&mut sending, event);
-    added?;
-    sending.confirm().await?;
+    let ticket = added?;
+    Sent::outcome(&sending.confirm().await, ticket)?;
     Ok(frame(&wire::Result { event_id, sent: true, error: String::new() }))
 }
 
@@ -44,10 +44,10 @@ pub(crate) async fn send_many(
     replier: Replier,
 ) -> Result<(), Status> {
     let add = |sending: &mut Sending<'_>, event: Event| (event.store, add(sending, event));
-    let reply = |(stored, (event_id, added)): (bool, (String, Result<()>)),
+    let reply = |(stored, (event_id, added)): (bool, (String, Result<Ticket>)),
                  sent: &Result<_>,
                  out: &mut _| {
-        let (failed, error) = Error::in_band(&added.and(sent.clone()));
+        let (failed, error) = Error::in_band(&added.and_then(|ticket| Sent::outcome(sent, ticket)));
         if stored || failed {
             put_frame(out, &wire::Result { event_id, sent: !failed, error });
         }

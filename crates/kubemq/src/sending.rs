@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::future::OptionFuture;
 use tonic::Status;
-use weirmq_engine::{Engine, Index, Label, Message, Now, Refusal, Rules, Runs, Signal};
+use weirmq_engine::{Declined, Engine, Index, Label, Message, Now, Refusal, Rules, Runs, Signal};
 use weirmq_wire::attributes;
 use weirmq_wire::kubemq::{EventReceive, QueueMessage, SENDER_TAG};
 
@@ -41,6 +41,8 @@ struct Group {
     name: String,
     policy: Policy,
     runs: Runs,
+    /// Which of the messages that were added these are, for a queue.
+    tickets: Vec<Ticket>,
     /// Framed events and their lengths. A slow subscriber keeps this whole buffer alive, so it holds
     /// nothing else.
     live: (BytesMut, Vec<usize>),
@@ -52,14 +54,27 @@ pub(crate) struct Sending<'a> {
     /// About how many bytes are coming, and how many have.
     expected: usize,
     size: usize,
+    last_ticket: Ticket,
     scratch: BytesMut,
 }
 
+/// A message's number among those that were added to one [`Sending`].
+pub(crate) type Ticket = u32;
+
 /// What is to be confirmed once `index` is committed.
-#[derive(Clone, Copy)]
 pub(crate) struct Sent {
     pub index: Index,
     pub at: Now,
+    /// The messages that a full queue did not take.
+    refused: BTreeMap<Ticket, Declined>,
+}
+
+impl Sent {
+    /// When a message was sent, or why it was not.
+    pub fn outcome(sent: &Result<Self>, ticket: Ticket) -> Result<Now> {
+        let sent = sent.as_ref().map_err(Error::clone)?;
+        sent.refused.get(&ticket).map_or(Ok(sent.at), |why| Err(why.clone().into()))
+    }
 }
 
 impl<'a> Sending<'a> {
@@ -71,7 +86,14 @@ impl<'a> Sending<'a> {
     const LOOK_BACK: usize = 16;
 
     pub fn new(node: &'a Node, expected: usize) -> Self {
-        Self { node, groups: Vec::new(), expected, size: 0, scratch: BytesMut::new() }
+        Self {
+            node,
+            groups: Vec::new(),
+            expected,
+            size: 0,
+            last_ticket: 0,
+            scratch: BytesMut::new(),
+        }
     }
 
     /// Takes a message for all its destinations, or for none.
@@ -81,7 +103,8 @@ impl<'a> Sending<'a> {
         channel: &str,
         parcel: Parcel,
         policy: &Result<Policy>,
-    ) -> Result<()> {
+    ) -> Result<Ticket> {
+        self.last_ticket += 1;
         check_client(&parcel.client_id)?;
         let routed = Routes::may_apply(channel)
             .then(|| self.node.routes.expand(own, channel))
@@ -95,7 +118,7 @@ impl<'a> Sending<'a> {
         let policy = policy.as_ref().map_err(Error::clone)?;
         let Some(routed) = routed else {
             self.put(own, channel, parcel, policy);
-            return Ok(());
+            return Ok(self.last_ticket);
         };
         let most = Self::MOST.max(2 * self.node.options.kubemq_max_message_size.as_u64());
         if self.size + routed.len() * parcel.size() > most as usize {
@@ -104,7 +127,7 @@ impl<'a> Sending<'a> {
         routed
             .into_iter()
             .for_each(|(pattern, name)| self.put(pattern, name, parcel.clone(), policy));
-        Ok(())
+        Ok(self.last_ticket)
     }
 
     fn put(&mut self, pattern: Pattern, name: &str, parcel: Parcel, policy: &Policy) {
@@ -126,6 +149,7 @@ impl<'a> Sending<'a> {
                 name,
                 policy,
                 runs: Runs::default(),
+                tickets: Vec::new(),
                 live: Default::default(),
             });
         }
@@ -140,6 +164,7 @@ impl<'a> Sending<'a> {
             let rest =
                 QueueMessage { message_id: id, client_id, metadata, tags, ..Default::default() };
             attributes::put_queue(scratch, &rest);
+            group.tickets.push(self.last_ticket);
         } else {
             tags.insert(SENDER_TAG.into(), client_id);
             let rest = EventReceive { event_id: id, metadata, tags, ..Default::default() };
@@ -163,7 +188,9 @@ impl<'a> Sending<'a> {
             true => {
                 node.broker.until(|engine, signal, now| self.store(engine, signal, now)).await?
             }
-            false => Sent { index: Index::default(), at: node.broker.now() },
+            false => {
+                Sent { index: Index::default(), at: node.broker.now(), refused: BTreeMap::new() }
+            }
         };
         self.broadcast(sent.at);
         Ok(sent)
@@ -187,13 +214,21 @@ impl<'a> Sending<'a> {
         // Every new topic is asked for before any is waited for.
         let topics: Vec<_> = self.groups.iter_mut().filter(stored).map(topic).collect();
         let topics: Vec<_> = topics.into_iter().collect::<Option<_>>()?;
-        let mut index = Index::default();
+        let (mut index, mut refused) = (Index::default(), BTreeMap::new());
         for (group, topic) in self.groups.iter_mut().filter(stored).zip(topics) {
             let Policy { delay, rules } = std::mem::take(&mut group.policy);
             let label = Label::new(rules, delay, now);
-            index = index.max(engine.append(topic, &mut group.runs, delay, label, now));
+            let Err(full) = engine.check_caps(topic, group.runs.count(), group.runs.body_bytes())
+            else {
+                index = index.max(engine.append(topic, &mut group.runs, delay, label, now));
+                continue;
+            };
+            let (taken, taken_at) =
+                engine.append_fitting(topic, &mut group.runs, delay, &label, now);
+            index = index.max(taken_at);
+            refused.extend(group.tickets.iter().skip(taken as usize).map(|&t| (t, full.clone())));
         }
-        Some(Ok(Sent { index, at: now }))
+        Some(Ok(Sent { index, at: now, refused }))
     }
 
     /// Hands live events to their subscribers.
@@ -254,9 +289,11 @@ pub(crate) async fn pipeline<T, A>(
                 };
                 let mut sending = Sending::new(node, expected);
                 let mut added = vec![add(&mut sending, first)];
-                // On a low disk each goes alone, so that live events do not fail with stored ones.
-                let room = node.broker.with(|engine, _| engine.check_disk(2 * Sending::ENOUGH as u64));
-                while room.is_ok()
+                // While stored messages are refused each goes alone, so that live events are not.
+                let has_room = node.broker.with(|engine, _| {
+                    !engine.is_draining() && engine.check_disk(2 * Sending::ENOUGH as u64).is_ok()
+                });
+                while has_room
                     && sending.size < Sending::ENOUGH
                     && added.len() < MOST_GATHERED
                     && let Some(request) = requests.next_if_ready()

@@ -153,8 +153,9 @@ impl Reader {
         out: &mut Deliveries,
     ) -> Result<Option<std::ops::Range<Offset>>, Gone> {
         let kept = engine.kept(self.topic)?;
-        let from = self
-            .next
+        let from = engine
+            .rewound(self.topic, &self.position)
+            .or(self.next)
             .or_else(|| engine.position(self.topic, &self.position))
             .unwrap_or(kept.end)
             .max(kept.start);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 use tokio::time::Instant;
-use weirmq_engine::{Engine, Index, Now, Refusal};
+use weirmq_engine::{Declined, Engine, Index, Now, Refusal};
 use weirmq_wire::amqp::{Put, method, put_method};
 
 use super::Session;
@@ -120,7 +120,7 @@ impl Session {
         submitted
     }
 
-    /// If not, the session is woken when there may be. The client is told if the disk is low.
+    /// If not, the session is woken when there may be. The client is told if that may take long.
     pub(super) fn has_room(
         &mut self,
         batch: &Batch,
@@ -131,18 +131,20 @@ impl Session {
             return true;
         }
         let room = engine.check_room(batch.size(), &self.signal);
-        self.set_blocked(matches!(room, Err(Refusal::LowDisk(_))), out);
+        if let Err(Refusal::Declined(why)) = &room
+            && !self.is_blocked()
+            && self.terms.client.blocked_notify
+        {
+            let why = if *why == Declined::Draining { "draining" } else { "low on disk" };
+            put_method(out, 0, method::CONNECTION_BLOCKED, |out| out.put_short(why));
+        }
+        self.set_blocked(matches!(room, Err(Refusal::Declined(_))), out);
         room.is_ok()
     }
 
     pub(super) fn set_blocked(&mut self, is_low: bool, out: &mut BytesMut) {
-        if self.is_blocked() != is_low && self.terms.client.blocked_notify {
-            match is_low {
-                true => put_method(out, 0, method::CONNECTION_BLOCKED, |out| {
-                    out.put_short("low on disk")
-                }),
-                false => put_method(out, 0, method::CONNECTION_UNBLOCKED, |_| {}),
-            }
+        if self.is_blocked() && !is_low && self.terms.client.blocked_notify {
+            put_method(out, 0, method::CONNECTION_UNBLOCKED, |_| {});
         }
         self.blocked_until = is_low.then(|| Instant::now() + LOW_DISK_RETRY);
     }

@@ -4,6 +4,7 @@
 mod committer;
 mod keeper;
 mod log;
+mod operate;
 mod streams;
 
 use std::ops::Range;
@@ -21,8 +22,8 @@ use weirmq_store::disk::Disk;
 use weirmq_store::{Error, Index, Result, Runs, SegmentReader, Store};
 
 use crate::{
-    ConsumerId, Deliveries, Engine, Lifetime, LowDisk, MessageId, Now, Refusal, Settings,
-    Settlement, Signal, TopicId,
+    ConsumerId, Declined, Deliveries, Engine, MessageId, Now, Refusal, Settings, Settlement,
+    Signal, TopicId,
 };
 
 /// Gives the root topic of this name, created as the node's discovery would have it. After `None`,
@@ -77,28 +78,14 @@ impl Broker {
         outcome
     }
 
-    /// Publishes, waiting first for the disk to catch up and then for the confirmation.
-    pub async fn publish(
-        &self,
-        (name, lifetime): (&str, Lifetime),
-        runs: Runs,
-        delay: Duration,
-    ) -> Result<(), LowDisk> {
-        self.publish_to(
-            |engine, _, now| Some(engine.create_topic(name, lifetime, now)),
-            runs,
-            delay,
-        )
-        .await
-    }
-
-    /// The same, to the topic that `find` gives. It may put that off, as in [`Self::until`].
+    /// Publishes to the topic that `find` gives, waiting first for the disk to catch up and then for
+    /// the confirmation. `find` may put it off, as in [`Self::until`].
     pub async fn publish_to(
         &self,
         find: impl Fn(&mut Engine, &Signal, Now) -> Option<TopicId>,
         mut runs: Runs,
         delay: Duration,
-    ) -> Result<(), LowDisk> {
+    ) -> Result<(), Declined> {
         let index = self.until(|engine, signal, now| {
             let topic = find(engine, signal, now)?;
             Refusal::unless_busy(engine.publish_to(topic, &mut runs, delay, signal, now))

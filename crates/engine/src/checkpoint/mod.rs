@@ -1,7 +1,6 @@
 //! Checkpoints, in three steps so that the slow one needs no engine: take a snapshot, write it
 //! once its index is committed, and install what was written.
 
-mod needed;
 mod snapshot;
 
 use std::sync::{Arc, Weak};
@@ -40,10 +39,15 @@ impl Housekeeping {
     }
 
     pub fn note(&mut self, record: &Record) {
-        use Record::{DeleteChannel, DeleteTopic, Finish, Trim};
+        use Record::{DeleteChannel, DeleteTopic, Finish, Forget, LimitTopic, Trim};
         self.may_reclaim |= matches!(
             record,
-            Finish { .. } | Trim { .. } | DeleteChannel { .. } | DeleteTopic { .. }
+            Finish { .. }
+                | Trim { .. }
+                | Forget { .. }
+                | LimitTopic { .. }
+                | DeleteChannel { .. }
+                | DeleteTopic { .. }
         );
     }
 }

@@ -9,9 +9,9 @@ use weirmq_store::{
     Checkpoints, Error, Extent, Index, Result, Run, SegmentId, SegmentReader, SegmentWriter, Sizes,
 };
 
-use super::needed::Needed;
 use crate::Engine;
 use crate::ids::{Offset, TopicId};
+use crate::offsets::Offsets;
 use crate::state::Topic;
 
 /// The durable state at one index.
@@ -63,7 +63,7 @@ impl Snapshot {
     /// fails, for want of room or because they cannot be read, it is left for another time.
     pub fn write(self, checkpoints: &mut Checkpoints, reader: &SegmentReader) -> Result<Written> {
         let needed: Vec<_> =
-            self.topics.iter().map(|topic| Needed::new(topic.state.needed())).collect();
+            self.topics.iter().map(|topic| Offsets::new(topic.state.needed())).collect();
         let (sparse, has_more) = self.choose_sparse(&needed, checkpoints.segments());
         let mut written = self.write_moving(&sparse, &needed, checkpoints, reader);
         if let Err(error) = &written
@@ -81,7 +81,7 @@ impl Snapshot {
     /// The segments worth emptying, as many as one checkpoint has time for, and whether there are more.
     fn choose_sparse(
         &self,
-        needed: &[Needed],
+        needed: &[Offsets],
         lengths: &BTreeMap<SegmentId, u64>,
     ) -> (BTreeSet<SegmentId>, bool) {
         let mut live = BTreeMap::<SegmentId, u64>::new();
@@ -117,7 +117,7 @@ impl Snapshot {
     fn write_moving(
         &self,
         sparse: &BTreeSet<SegmentId>,
-        needed: &[Needed],
+        needed: &[Offsets],
         checkpoints: &mut Checkpoints,
         reader: &SegmentReader,
     ) -> Result<Written> {
@@ -149,7 +149,7 @@ impl TopicSnapshot {
     /// Returns the topic's extents: the old ones that stay, and the new, in order.
     fn write(
         &self,
-        needed: &Needed,
+        needed: &Offsets,
         sparse: &BTreeSet<SegmentId>,
         writer: &mut SegmentWriter,
         reader: &SegmentReader,

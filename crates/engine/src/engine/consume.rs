@@ -63,6 +63,7 @@ pub(super) struct Consumer {
     /// The most messages that it may hold.
     pub window: u64,
     pub leases: Leases,
+    pub finished_count: u64,
     pub timer: Option<Deadline>,
     pub rests_until: Option<Deadline>,
     /// It has set a window, and has not been cancelled.
@@ -104,6 +105,7 @@ impl Engine {
             terms,
             window: 0,
             leases: Leases::default(),
+            finished_count: 0,
             timer: None,
             rests_until: None,
             listening: false,
@@ -127,10 +129,12 @@ impl Engine {
         if consumer.waiting {
             queue.waiting.retain(|&waiting| waiting != id);
         }
-        consumer.leases.into_spans().for_each(|span| queue.push_returned(span));
+        queue.finished_count += consumer.finished_count;
+        let is_deserted = queue.consumers.is_empty();
+        consumer.leases.into_spans().for_each(|span| _ = self.take_back(channel, span));
         let ephemeral =
             self.state.channel(channel).is_some_and(|c| c.lifetime != Lifetime::Durable);
-        if ephemeral && queue.consumers.is_empty() {
+        if ephemeral && is_deserted {
             self.delete_channel(channel);
         } else {
             self.line_changed(channel);
@@ -296,6 +300,7 @@ impl Engine {
         let segments = &self.housekeeping.segments_in_use;
         let pack = |span| out.pack(topic, attempt(span), budget, segments);
         let span = attempt(queue.pop(&topic.messages, limit, pack)?);
+        queue.delivered_count += span.count();
         let delivered = now.instant();
         let deadline = delivered.after(consumer.terms.timeout);
         consumer.leases.insert(Lease { span, delivered, deadline });
@@ -319,6 +324,9 @@ impl Engine {
         let first_id = self.state.topics.get(&channel.topic).ok_or(Gone)?.first_id;
         let offset = |id: MessageId| id.saturating_sub(first_id);
         let (mut next, mut returned) = (ids.start, false);
+        let fails = matches!(settlement, Settlement::Requeue(_) | Settlement::Restore);
+        let most = fails.then(|| self.rules(channel)?.max_attempts).flatten();
+        let is_last = |span: Span| most.is_some_and(|most| span.attempts >= most);
         while next < ids.end
             && let Some(consumer) = self.consumers.get_mut(&id)
             && let Some(lease) = consumer.leases.take_first(offset(next)..offset(ids.end))
@@ -331,7 +339,11 @@ impl Engine {
             returned |= !matches!(settlement, Settlement::Finish | Settlement::Touch);
             match settlement {
                 Settlement::Finish => {
+                    consumer.finished_count += span.count();
                     self.decide(Record::Finish { channel, offsets: span.offsets() }, Urgency::Soon);
+                }
+                Settlement::Requeue(_) | Settlement::Restore if is_last(span) => {
+                    self.condemn(channel, span, Reason::TooManyDeliveries);
                 }
                 Settlement::Requeue(delay) => _ = self.requeue(channel, span, delay, now),
                 Settlement::Release => _ = self.release(channel, span),
@@ -367,10 +379,16 @@ impl Engine {
         Some(())
     }
 
-    fn restore(&mut self, channel: ChannelId, span: Span) -> Option<()> {
+    /// For messages whose lease has ended unsettled. Follow it with [`Self::line_changed`].
+    pub(super) fn take_back(&mut self, channel: ChannelId, span: Span) -> Option<()> {
         if self.rules(channel)?.max_attempts.is_some_and(|most| span.attempts >= most) {
             return self.condemn(channel, span, Reason::TooManyDeliveries);
         }
+        self.queues.get_mut(&channel)?.push_returned(span);
+        Some(())
+    }
+
+    fn restore(&mut self, channel: ChannelId, span: Span) -> Option<()> {
         let queue = self.queues.get_mut(&channel)?;
         queue.requeue_count += span.count();
         queue.restore(span);

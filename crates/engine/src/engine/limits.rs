@@ -20,12 +20,19 @@ use crate::time::Deadline;
 const LOOK_PAUSE: Duration = Duration::from_millis(5);
 
 impl Engine {
+    /// What is in force: the channel's own rules, under its policies.
     pub fn rules(&self, channel: ChannelId) -> Option<&Arc<ChannelRules>> {
         Some(&self.state.channel(channel)?.rules)
     }
 
+    /// The topic that the channel's policies send its dead letters to.
+    pub fn dead_letter_topic(&self, channel: ChannelId) -> Option<&Arc<str>> {
+        self.state.channel(channel)?.dead_letter_topic()
+    }
+
+    /// Sets the channel's own rules.
     pub fn set_rules(&mut self, channel: ChannelId, rules: ChannelRules, now: Now) {
-        if self.rules(channel).is_some_and(|old| **old != rules) {
+        if self.state.channel(channel).is_some_and(|old| *old.own_rules != rules) {
             self.decide(Record::RuleChannel { channel, rules: rules.into() }, Urgency::Now);
             self.start_rules(channel, now);
         }
@@ -79,26 +86,17 @@ impl Engine {
 
     pub(super) fn room(&self, channel: ChannelId) -> Option<Want> {
         let (rules, length) = (self.rules(channel)?, self.length(channel, true)?);
-        let left =
-            |most: Option<u64>, used| most.map_or(u64::MAX, |most| most.saturating_sub(used));
         // What waiting consumers have room for will never be ready.
         let waiting = self.queues.get(&channel).filter(|queue| queue.ready() == 0).into_iter();
         let rooms =
             waiting.flat_map(|queue| &queue.waiting).filter_map(|id| self.consumers.get(id));
         let awaited = rooms.fold(0u64, |sum, consumer| sum.saturating_add(consumer.room()));
-        Some(Want {
-            count: left(rules.max_length.map(|most| most.saturating_add(awaited)), length.count),
-            bytes: left(rules.max_bytes, length.bytes),
-        })
-    }
-
-    /// How many of the run's messages, from the first, the channel has room for.
-    pub(super) fn fitting(&self, channel: ChannelId, run: &Run) -> u64 {
-        let Some(Want { count, bytes }) = self.room(channel) else { return run.count() };
-        let left = run
-            .bodies()
-            .scan(bytes, |left, body| left.checked_sub(body.len() as u64).map(|rest| *left = rest));
-        count.min(left.count() as u64)
+        Some(
+            length.left_of(
+                rules.max_length.map(|most| most.saturating_add(awaited)),
+                rules.max_bytes,
+            ),
+        )
     }
 
     fn drop_head(&mut self, channel: ChannelId) -> Option<()> {
@@ -210,7 +208,10 @@ impl Engine {
             self.queues.get_mut(&channel).filter(|q| q.listening == 0 && q.polls.is_empty())?;
         match queue.used_until {
             None => return self.renew(channel, now),
-            Some(until) if until <= now.instant() => self.delete_queue(channel.topic),
+            Some(until) if until <= now.instant() => match self.queue_of(channel.topic) {
+                Some(queue) if queue == channel => self.delete_queue(channel.topic),
+                _ => self.delete_channel(channel),
+            },
             until => self.timers.arm(Timer::Unused(channel), &mut queue.unused_timer, until),
         }
         Some(())

@@ -3,25 +3,35 @@
 //! disk, but nothing outside learns of that: a message is confirmed and shown to consumers only
 //! after [`Engine::committed`].
 
+mod ages;
+mod browse;
+mod caps;
 mod consume;
+mod dead_letters;
 mod import;
 mod limits;
 mod moves;
 mod names;
 mod outbox;
 mod pacing;
+mod policies;
 mod poll;
 mod porter;
 mod publish;
+mod repair;
 mod routing;
 mod stats;
 mod streams;
 mod timers;
 mod topology;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use ages::Dated;
+pub use ages::Undated;
+pub use browse::{Sight, Standing, View};
 use consume::Consumer;
 pub use consume::{Gone, LeaseTerms, Settlement};
 pub use import::Share;
@@ -31,12 +41,13 @@ use outbox::{Outbox, Urgency};
 use pacing::Pacing;
 pub use porter::Load;
 use porter::Porter;
-pub use publish::{LowDisk, Refusal};
+pub use publish::{Declined, LowDisk, Refusal};
+pub use repair::{Paused, Redrive};
 pub use routing::{Route, Terms};
 pub use stats::{ChannelStats, ConsumerStats, TopicStats};
 use timers::Timers;
 use weirmq_store::disk::Disk;
-use weirmq_store::{Index, Recovery, Result, Run, Store};
+use weirmq_store::{Index, Recovery, Result, Run, Runs, Store};
 
 use crate::checkpoint::Housekeeping;
 use crate::ids::{ChannelId, ConsumerId, IdMap, Offset, TopicId};
@@ -72,12 +83,20 @@ struct LiveTopic {
     message_bytes: u64,
     /// Readers that have reached the end.
     readers: Vec<Signal>,
+    /// Positions that an operator has moved, and that no reader has moved since.
+    rewound: BTreeMap<Arc<str>, Offset>,
+    dated: Dated,
 }
 
 impl LiveTopic {
     fn count(&mut self, run: &Run) {
         self.message_count += run.count();
         self.message_bytes += run.body_bytes();
+    }
+
+    fn count_all(&mut self, runs: &Runs) {
+        self.message_count += runs.count();
+        self.message_bytes += runs.body_bytes();
     }
 }
 

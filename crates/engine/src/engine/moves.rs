@@ -6,16 +6,14 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use bytes::BytesMut;
-use weirmq_store::{Message, Run, Runs};
-use weirmq_wire::amqp::{Death, Envelope, Reason};
+use weirmq_wire::amqp::Reason;
 
 use super::{Engine, Gone, Urgency};
 use crate::delivery::Parcel;
 use crate::ids::{ChannelId, ConsumerId, Offset, TopicId};
 use crate::queue::Span;
-use crate::record::{Lifetime, Mark, Record};
-use crate::rules::{DeadLetterExchange, Label};
+use crate::record::{Mark, Record};
+use crate::rules::Label;
 use crate::time::Due;
 use crate::{Deliveries, Delivery, Now};
 
@@ -46,7 +44,8 @@ impl Engine {
             };
             _ = self.dispose(id, delivery, |engine, channel, part| {
                 expired += if reason == Reason::Expired { part.run.count() } else { 0 };
-                engine.bury(channel, part, reason, now);
+                // This delivery was never made.
+                engine.bury(channel, Delivery { attempts: part.attempts - 1, ..part }, reason, now);
             });
             false
         });
@@ -98,11 +97,10 @@ impl Engine {
         mut fate: impl FnMut(&mut Self, ChannelId, Delivery),
     ) -> Result<(), Gone> {
         let channel = self.consumers.get(&id).ok_or(Gone)?.channel;
-        let (mut left, base) =
-            (delivery.span().offsets(), delivery.first_id - delivery.first_offset);
+        let mut left = delivery.span().offsets();
         while let Some(lease) =
             self.consumers.get_mut(&id).and_then(|c| c.leases.take_first(left.clone()))
-            && let Some(part) = delivery.part(&(base + lease.span.start..base + lease.span.end))
+            && let Some(part) = delivery.at(lease.span.offsets())
         {
             left.start = lease.span.end;
             fate(self, channel, part);
@@ -112,73 +110,6 @@ impl Engine {
 
     pub(super) fn finish(&mut self, channel: ChannelId, span: Span) {
         self.decide(Record::Finish { channel, offsets: span.offsets() }, Urgency::Soon);
-    }
-
-    /// Sends dead messages on. Those that failed go to their own dead-letter queue if they name
-    /// one, where only their expiry still applies. All others go by their channel's rules.
-    pub(super) fn bury(&mut self, channel: ChannelId, dead: Delivery, reason: Reason, now: Now) {
-        if reason == Reason::Expired {
-            self.queues.entry(channel).or_default().expired_count += dead.run.count();
-        }
-        let Label { rules, expires_at, .. } = dead.label();
-        let failed = matches!(reason, Reason::Rejected | Reason::TooManyDeliveries);
-        let Some(name) = rules.dead_letter.filter(|_| failed) else {
-            self.finish(channel, dead.span());
-            self.dead_letter(channel, &dead.run, reason, now);
-            return;
-        };
-        let from = &self.state.topics[&channel.topic];
-        let (namespace, dead_from) = (from.namespace.clone(), Some(from.name.clone()));
-        let to = self.create_topic_in(&namespace, &name, Lifetime::of_topic(&name), now);
-        self.create_queue(to, now);
-        self.carry(channel, to, 0, dead, Label { expires_at, dead_from, ..Label::default() }, now);
-    }
-
-    /// Sends copies through the channel's dead-letter exchange, if it has one.
-    pub(super) fn dead_letter(
-        &mut self,
-        channel: ChannelId,
-        run: &Run,
-        reason: Reason,
-        now: Now,
-    ) -> Option<()> {
-        let DeadLetterExchange { name: exchange, key } =
-            self.rules(channel)?.dead_letter.clone()?;
-        let from = self.state.topics.get(&channel.topic)?;
-        let (namespace, queue) = (from.namespace.clone(), from.name.clone());
-        let death = Death {
-            queue: &queue,
-            reason,
-            unix_seconds: now.wall.as_secs(),
-            exchange: &exchange,
-            routing_key: key.as_deref(),
-        };
-        let label = Label { dead_from: Some(queue.clone()), ..Label::default() };
-
-        // Neighbours that go the same way stay together.
-        let (mut batches, mut attributes) =
-            (Vec::<(Vec<TopicId>, u8, Runs)>::new(), BytesMut::new());
-        for message in run.messages() {
-            attributes.clear();
-            Envelope::of(message.attributes, &queue).put_dead(&death, &mut attributes);
-            let dead = Envelope::of(&attributes, &queue);
-            let (headers, priority) = (dead.properties().headers(), dead.properties().priority());
-            let mut queues =
-                self.route(&namespace, &exchange, &dead.keys(), headers).queues.to_vec();
-            queues.retain(|to| !dead.would_cycle(&self.state.topics[to].name));
-            if batches.last().is_none_or(|last| (&last.0, last.1) != (&queues, priority)) {
-                batches.push((queues, priority, Runs::default()));
-            }
-            batches.last_mut()?.2.push_message(Message { attributes: &attributes, ..message }, 0);
-        }
-        for (queues, priority, mut runs) in batches {
-            for run in runs.take() {
-                for &to in &queues {
-                    self.put(Some(channel), to, run.clone(), &label, priority, now);
-                }
-            }
-        }
-        Some(())
     }
 
     /// Moves messages to the end of a topic. If that is their own, no other channel sees the copy.
@@ -197,7 +128,7 @@ impl Engine {
             return;
         }
         let offsets = self.push(to, [moved.run], Due::AT_ONCE, label, now);
-        self.hide_from_others(from, &offsets);
+        self.hide_from_others(from, &offsets, true);
         if attempts > 0 {
             let mark = Mark { attempts, ..Mark::FRESH };
             self.decide(Record::Mark { channel: from, offsets, mark }, Urgency::Soon);
@@ -206,7 +137,16 @@ impl Engine {
     }
 
     /// Finishes these new messages on every other channel that has been given them.
-    pub(super) fn hide_from_others(&mut self, own: ChannelId, offsets: &Range<Offset>) {
+    pub(super) fn hide_from_others(
+        &mut self,
+        own: ChannelId,
+        offsets: &Range<Offset>,
+        are_copies: bool,
+    ) {
+        if self.state.topics[&own.topic].history.is_some() {
+            let record = Record::Private { channel: own, offsets: offsets.clone(), are_copies };
+            self.decide(record, Urgency::Soon);
+        }
         for channel in self.channels_of(own.topic).into_iter().filter(|&channel| channel != own) {
             if self.state.channel(channel).is_some_and(|other| other.progress.needs(offsets)) {
                 self.finish(channel, Span::new(offsets.clone(), 0));

@@ -47,6 +47,8 @@ enum Job {
 pub struct Load {
     channel: ChannelId,
     job: Job,
+    /// How often the channel had been emptied.
+    emptied: u64,
     pub messages: Deliveries,
 }
 
@@ -56,7 +58,8 @@ impl Engine {
     pub(super) fn condemn(&mut self, channel: ChannelId, span: Span, reason: Reason) -> Option<()> {
         let may_have_own =
             self.state.topics.get(&channel.topic)?.has_rules && reason != Reason::TooLong;
-        if self.rules(channel)?.dead_letter.is_none() && !may_have_own {
+        if !self.state.channel(channel)?.keeps_dead_letters() && !may_have_own {
+            self.queues.get_mut(&channel)?.dropped_count += span.count();
             self.finish(channel, span);
             return Some(());
         }
@@ -109,13 +112,13 @@ impl Engine {
             queue.dead.shrink_to(64);
             return None;
         }
-        Some(Load { channel, job, messages })
+        Some(Load { channel, job, emptied: queue.emptied, messages })
     }
 
     /// Messages that could not be read are tried again after `retry`.
     pub fn carry_load(
         &mut self,
-        Load { channel, job, messages }: Load,
+        Load { channel, job, emptied, messages }: Load,
         retry: Duration,
         now: Now,
     ) -> Option<()> {
@@ -124,11 +127,7 @@ impl Engine {
         }
         for parcel in messages.parcels {
             let (span, topic) = (parcel.span(), self.state.topics.get(&channel.topic)?);
-            // The channel may have been emptied meanwhile.
-            if !topic.channels.get(&channel.number)?.progress.needs(&span.offsets()) {
-                continue;
-            }
-            let queue = self.queues.get_mut(&channel)?;
+            let queue = self.queues.get_mut(&channel).filter(|queue| queue.emptied == emptied)?;
             if job == Job::MoveToTail {
                 if topic.paused {
                     queue.due.push_back(span);

@@ -1,6 +1,7 @@
 //! Taking messages in, and letting them into each channel's line.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use weirmq_store::{Index, Run, Runs};
@@ -19,16 +20,41 @@ use crate::{Now, Signal};
 pub enum Refusal {
     /// The disk is behind. The caller's signal is raised when it is worth trying again.
     Busy,
-    LowDisk(LowDisk),
+    Declined(Declined),
 }
 
 impl Refusal {
     /// `None` if it is only a matter of waiting.
-    pub fn unless_busy<T>(outcome: Result<T, Self>) -> Option<Result<T, LowDisk>> {
+    pub fn unless_busy<T>(outcome: Result<T, Self>) -> Option<Result<T, Declined>> {
         match outcome {
             Ok(value) => Some(Ok(value)),
-            Err(Self::LowDisk(low)) => Some(Err(low)),
+            Err(Self::Declined(why)) => Some(Err(why)),
             Err(Self::Busy) => None,
+        }
+    }
+}
+
+/// A refusal that the publisher is to be told of.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Declined {
+    #[error(transparent)]
+    LowDisk(#[from] LowDisk),
+    #[error("this node is draining, and takes no new messages")]
+    Draining,
+    #[error(
+        "{}topic {topic:?} is full; publishing resumes once it is below its cap",
+        channel.as_ref().map(|name| format!("channel {name:?} of ")).unwrap_or_default()
+    )]
+    Full { topic: Arc<str>, channel: Option<Arc<str>> },
+}
+
+impl Declined {
+    /// What HTTP replies call it.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::LowDisk(_) => "LOW_DISK_SPACE",
+            Self::Draining => "DRAINING",
+            Self::Full { .. } => "TOPIC_FULL",
         }
     }
 }
@@ -54,28 +80,8 @@ pub(super) enum Arrival {
 }
 
 impl Engine {
-    /// Appends `runs` to a topic, which is created with `lifetime` if need be. They may be
-    /// confirmed once the returned index is committed.
-    pub fn publish(
-        &mut self,
-        (name, lifetime): (&str, Lifetime),
-        runs: &mut Runs,
-        delay: Duration,
-        signal: &Signal,
-        now: Now,
-    ) -> Result<Index, Refusal> {
-        if let Some(topic) = self.topic(name) {
-            return self.publish_to(topic, runs, delay, signal, now);
-        }
-        // Asked once, beforehand: a refusal must leave no topic behind.
-        if !lifetime.is_ephemeral() {
-            self.check_room(runs.size(), signal)?;
-        }
-        let topic = self.create_topic(name, lifetime, now);
-        Ok(self.append(topic, runs, delay, Label::default(), now))
-    }
-
-    /// The same, for a topic that was found or created in this turn.
+    /// Appends `runs` to a topic that was found or created in this turn: all of them or none. They
+    /// may be confirmed once the returned index is committed.
     pub fn publish_to(
         &mut self,
         topic: TopicId,
@@ -84,13 +90,18 @@ impl Engine {
         signal: &Signal,
         now: Now,
     ) -> Result<Index, Refusal> {
-        if self.state.is_logged(topic) {
+        let state = &self.state.topics[&topic];
+        let may_refuse = state.may_refuse;
+        if !state.lifetime.is_ephemeral() {
             self.check_room(runs.size(), signal)?;
+        }
+        if may_refuse {
+            self.check_caps(topic, runs.count(), runs.body_bytes()).map_err(Refusal::Declined)?;
         }
         Ok(self.append(topic, runs, delay, Label::default(), now))
     }
 
-    /// The same, after [`Self::check_room`]: so one check can cover several topics.
+    /// The same, after [`Self::check_room`] and [`Self::check_caps`]: so one check can cover several topics.
     pub fn append(
         &mut self,
         topic: TopicId,
@@ -99,9 +110,7 @@ impl Engine {
         label: Label,
         now: Now,
     ) -> Index {
-        let live = self.topics.entry(topic).or_default();
-        live.message_bytes += runs.body_bytes();
-        live.message_count += runs.count();
+        self.topics.entry(topic).or_default().count_all(runs);
         if !self.push(topic, runs.take(), Due::after(now, delay), label, now).is_empty() {
             self.announce(topic, now);
         }
@@ -124,8 +133,9 @@ impl Engine {
         } else {
             u64::MAX
         };
-        // A stream is searched by time, so its times never go back.
-        let timestamp = now.unix_nanos().max(state.retention.map_or(0, |_| state.messages.latest));
+        // What has retention is searched by time, so its times never go back.
+        let is_searched = state.retention.is_some() || state.limits.is_some();
+        let timestamp = now.unix_nanos().max(if is_searched { state.messages.latest } else { 0 });
         let label = Label { unnumbered: state.unnumbered, ..label }.encoded();
         let mut offsets = state.messages.end()..state.messages.end();
         for mut run in runs {
@@ -160,12 +170,15 @@ impl Engine {
 
     /// Whether `size` more bytes of messages can be taken now.
     pub fn check_room(&mut self, size: u64, signal: &Signal) -> Result<(), Refusal> {
-        self.check_disk(size).map_err(Refusal::LowDisk)?;
+        if self.state.draining {
+            return Err(Refusal::Declined(Declined::Draining));
+        }
+        self.check_disk(size).map_err(|low| Refusal::Declined(low.into()))?;
         if self.hold_back(signal) { Err(Refusal::Busy) } else { Ok(()) }
     }
 
     /// Whether the disk is behind. If so, `signal` is raised when it is worth asking again.
-    pub(super) fn hold_back(&mut self, signal: &Signal) -> bool {
+    pub(crate) fn hold_back(&mut self, signal: &Signal) -> bool {
         let busy = self.is_busy();
         self.held_back.extend(busy.then(|| signal.clone()));
         busy
@@ -253,6 +266,7 @@ impl Engine {
                 (None, None) => queue.push_fresh(span),
             }
             if kept < count {
+                queue.dropped_count += count - kept;
                 dropped.push(span.end..offsets.end);
             }
         }

@@ -38,6 +38,19 @@ impl Engine {
         self.state.exchanges(namespace)?.spec(name)
     }
 
+    /// In order of name.
+    pub fn exchanges(&self, namespace: &str) -> impl Iterator<Item = (&Arc<str>, &ExchangeSpec)> {
+        self.state.exchanges(namespace).into_iter().flat_map(|all| all.specs())
+    }
+
+    pub fn bindings(&self, namespace: &str) -> impl Iterator<Item = &Arc<Binding>> {
+        self.state.exchanges(namespace).into_iter().flat_map(|all| all.bindings())
+    }
+
+    pub fn has_binding(&self, namespace: &str, binding: &Binding) -> bool {
+        self.state.exchanges(namespace).is_some_and(|all| all.has(binding))
+    }
+
     pub fn is_exchange_used(&self, namespace: &str, name: &str) -> bool {
         self.state.exchanges(namespace).is_some_and(|all| all.is_used(name))
     }
@@ -124,20 +137,8 @@ impl Engine {
         );
         queues.sort_unstable();
         queues.dedup();
-        let may_refuse = queues.iter().any(|&topic| self.refusing(topic).is_some());
+        let may_refuse = queues.iter().any(|&topic| self.may_refuse(topic));
         Route { queues: queues.into(), may_refuse, by_headers }
-    }
-
-    /// The topic's queue, if that refuses messages when it is full.
-    fn refusing(&self, topic: TopicId) -> Option<ChannelId> {
-        let channel = self.channel(topic, QUEUE_CHANNEL)?;
-        (self.state.channel(channel)?.rules.overflow != Overflow::DropHead).then_some(channel)
-    }
-
-    /// Whether a queue would take this many more messages, with this many bytes of bodies.
-    pub fn has_room_for(&self, topic: TopicId, count: u64, bytes: u64) -> bool {
-        let room = self.refusing(topic).and_then(|channel| self.room(channel));
-        room.is_none_or(|room| count <= room.count && bytes <= room.bytes)
     }
 
     /// Appends `runs` to each queue on the route that is still there. The journal holds them once.
@@ -157,10 +158,12 @@ impl Engine {
             let mut taken_by_all = run.count();
             let mut overflowed = Vec::new();
             for &topic in &*route.queues {
-                let full = route.may_refuse.then(|| self.refusing(topic)).flatten();
-                let fitting = full.map_or(run.count(), |channel| self.fitting(channel, &run));
+                let fitting =
+                    if route.may_refuse { self.fitting(topic, &run) } else { run.count() };
                 taken_by_all = taken_by_all.min(fitting);
-                overflowed.extend(full.zip(run.within(0, &(fitting..u64::MAX))));
+                if let Some(rest) = run.within(0, &(fitting..u64::MAX)) {
+                    overflowed.extend(self.queue_of(topic).zip(Some(rest)));
+                }
                 if let Some((_, part)) = run.within(0, &(0..fitting)) {
                     durable |= self.put(None, topic, part, &label, terms.priority, now)
                         == Some(Lifetime::Durable);
@@ -172,7 +175,7 @@ impl Engine {
                     .channel(channel)
                     .is_some_and(|c| c.rules.overflow == Overflow::RefuseAndDeadLetter)
                 {
-                    self.dead_letter(channel, &part, Reason::TooLong, now);
+                    self.dead_letter(channel, part, Reason::TooLong, 0, now);
                 }
             }
             if taken_by_all < run.count() {
@@ -197,7 +200,7 @@ impl Engine {
         self.topics.get_mut(&topic)?.count(&run);
         let offsets = self.push(topic, [run], Due::AT_ONCE, label.clone(), now);
         if let Some(from) = from.filter(|from| from.topic == topic) {
-            self.hide_from_others(from, &offsets);
+            self.hide_from_others(from, &offsets, true);
         }
         if priority > 0
             && let Some(channel) = self.channel(topic, QUEUE_CHANNEL)

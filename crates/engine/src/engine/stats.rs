@@ -1,16 +1,25 @@
 //! What the engine can tell an operator. Counts start from 0 with the process.
 
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use super::Engine;
-use crate::ids::{ChannelId, ConsumerId, ROOT, TopicId};
+use crate::ids::{ChannelId, ConsumerId, Offset, ROOT, TopicId};
+use crate::record::Lifetime;
 use crate::state::Topic;
 
 #[derive(Clone, Debug)]
 pub struct TopicStats {
     pub id: TopicId,
+    pub namespace: Arc<str>,
     pub name: Arc<str>,
+    pub lifetime: Lifetime,
+    pub is_stream: bool,
+    /// The offsets that can be read, whatever its channels have done with them.
+    pub kept: Range<Offset>,
+    /// When the first message of its own backlog was published, in Unix nanoseconds. If that is on
+    /// disk, it takes [`Broker::learn_ages`](crate::Broker::learn_ages).
+    pub oldest: Option<u64>,
     pub paused: bool,
     /// The topic's own backlog.
     pub depth: u64,
@@ -30,6 +39,13 @@ pub struct TopicStats {
 pub struct ChannelStats {
     pub id: ChannelId,
     pub name: Arc<str>,
+    pub lifetime: Lifetime,
+    /// As a topic's, for its first unfinished message that no publisher's delay holds back.
+    pub oldest: Option<u64>,
+    /// The most deliveries that one of its first unfinished messages has had.
+    pub most_attempts: u32,
+    /// The depth of the queues that its dead letters have gone to.
+    pub dead: u64,
     pub paused: bool,
     /// Ready messages: neither in flight nor delayed.
     pub depth: u64,
@@ -38,6 +54,12 @@ pub struct ChannelStats {
     pub in_flight: u64,
     pub delayed: u64,
     pub message_count: u64,
+    pub delivered_count: u64,
+    pub finished_count: u64,
+    /// Messages that died and went on as dead letters.
+    pub dead_count: u64,
+    /// Messages that failed or overflowed, and had nowhere to go.
+    pub dropped_count: u64,
     pub requeue_count: u64,
     pub timeout_count: u64,
     pub expired_count: u64,
@@ -47,6 +69,7 @@ pub struct ChannelStats {
 #[derive(Clone, Debug)]
 pub struct ConsumerStats {
     pub id: ConsumerId,
+    pub channel: ChannelId,
     pub window: u64,
     pub in_flight: u64,
 }
@@ -74,13 +97,43 @@ impl Engine {
         ids.filter_map(|id| self.topic_stats(id, channel)).collect()
     }
 
-    fn topic_stats(&self, id: TopicId, channel: Option<&str>) -> Option<TopicStats> {
+    /// Every namespace's topics, in order.
+    pub fn survey(&self) -> Vec<TopicStats> {
+        self.state.topic_ids().filter_map(|id| self.topic_stats(id, None)).collect()
+    }
+
+    /// Its namespace and name.
+    pub fn topic_name(&self, id: TopicId) -> Option<(&Arc<str>, &Arc<str>)> {
+        self.state.topics.get(&id).map(|topic| (&topic.namespace, &topic.name))
+    }
+
+    pub fn channel_name(&self, id: ChannelId) -> Option<&Arc<str>> {
+        Some(&self.state.channel(id)?.name)
+    }
+
+    pub fn consumer_stats(&self, id: ConsumerId) -> Option<ConsumerStats> {
+        let consumer = self.consumers.get(&id)?;
+        let (channel, window) = (consumer.channel, consumer.window);
+        Some(ConsumerStats { id, channel, window, in_flight: consumer.leases.count() })
+    }
+
+    pub fn free_disk(&self) -> u64 {
+        self.housekeeping.free_disk
+    }
+
+    /// With a `channel`, it leaves the others out.
+    pub fn topic_stats(&self, id: TopicId, channel: Option<&str>) -> Option<TopicStats> {
         let (topic, live) = (self.state.topics.get(&id)?, self.topics.get(&id)?);
         let channels = topic.channel_names.range::<str, _>(only(channel));
         let channels = channels.map(|(_, &number)| ChannelId { topic: id, number });
         Some(TopicStats {
             id,
+            namespace: topic.namespace.clone(),
             name: topic.name.clone(),
+            lifetime: topic.lifetime,
+            is_stream: topic.retention.is_some(),
+            kept: topic.kept_from().min(live.committed)..live.committed,
+            oldest: self.oldest_held(topic, id),
             paused: topic.paused,
             depth: live.committed.saturating_sub(topic.held_from),
             stored_depth: topic.messages.stored_end().saturating_sub(topic.held_from),
@@ -95,20 +148,29 @@ impl Engine {
 
     fn channel_stats(&self, topic: &Topic, id: ChannelId) -> Option<ChannelStats> {
         let (channel, queue) = (topic.channels.get(&id.number)?, self.queues.get(&id)?);
-        let consumer = |&id| {
-            let consumer = self.consumers.get(&id)?;
-            Some(ConsumerStats { id, window: consumer.window, in_flight: consumer.leases.count() })
-        };
-        let consumers: Vec<_> = queue.consumers.iter().filter_map(consumer).collect();
+        let consumers: Vec<_> =
+            queue.consumers.iter().filter_map(|&id| self.consumer_stats(id)).collect();
+        let finished =
+            queue.consumers.iter().filter_map(|id| Some(self.consumers.get(id)?.finished_count));
+        let dead =
+            self.dead_letter_queues(id).into_iter().map(|queue| self.listening_and_ready(queue).1);
         Some(ChannelStats {
             id,
             name: channel.name.clone(),
+            lifetime: channel.lifetime,
+            oldest: self.oldest_in(topic, id),
+            most_attempts: self.most_attempts(id),
+            dead: dead.sum(),
             paused: channel.paused,
             depth: queue.ready(),
             stored_depth: queue.ready_below(topic.messages.stored_end()),
             in_flight: consumers.iter().map(|consumer| consumer.in_flight).sum(),
             delayed: queue.delayed(),
             message_count: queue.message_count,
+            delivered_count: queue.delivered_count,
+            finished_count: queue.finished_count + finished.sum::<u64>(),
+            dead_count: queue.dead_count,
+            dropped_count: queue.dropped_count,
             requeue_count: queue.requeue_count,
             timeout_count: queue.timeout_count,
             expired_count: queue.expired_count,

@@ -32,6 +32,12 @@ impl Engine {
         }
     }
 
+    /// How much is kept of a stream, or of a topic whose policies ask for retention.
+    pub fn retention(&self, topic: TopicId) -> Option<Retention> {
+        let topic = self.state.topics.get(&topic)?;
+        topic.shelf_life().filter(|_| topic.retention.is_some() || topic.history.is_some())
+    }
+
     pub fn is_stream(&self, topic: TopicId) -> bool {
         self.state.topics.get(&topic).is_some_and(|state| state.retention.is_some())
     }
@@ -39,7 +45,7 @@ impl Engine {
     /// The offsets that can be read.
     pub fn kept(&self, topic: TopicId) -> Result<Range<Offset>, Gone> {
         let end = self.topics.get(&topic).ok_or(Gone)?.committed;
-        Ok(self.state.topics[&topic].held_from.min(end)..end)
+        Ok(self.state.topics[&topic].kept_from().min(end)..end)
     }
 
     /// Shows the messages from `from` on, or from the first that is kept, and returns the offset
@@ -52,7 +58,7 @@ impl Engine {
         out: &mut Deliveries,
     ) -> Result<Offset, Gone> {
         let (kept, state) = (self.kept(topic)?, &self.state.topics[&topic]);
-        let start = from.max(state.held_from);
+        let start = from.max(state.kept_from());
         let span = Span::new(start..kept.end.min(start.saturating_add(want.count)), 1);
         if span.start >= span.end {
             return Ok(start);
@@ -72,13 +78,35 @@ impl Engine {
         readers.push(signal.clone());
     }
 
+    /// In order of name.
+    pub fn positions(&self, topic: TopicId) -> impl Iterator<Item = (&Arc<str>, Offset)> {
+        let all = self.state.topics.get(&topic).into_iter().flat_map(|topic| &topic.positions);
+        all.map(|(reader, &offset)| (reader, offset))
+    }
+
+    /// Moves a position for an operator. A reader that keeps its own place learns of it from
+    /// [`Self::rewound`].
+    pub fn rewind_position(&mut self, topic: TopicId, reader: &Arc<str>, offset: Offset) {
+        self.set_position(topic, reader, offset);
+        if let Some(live) = self.topics.get_mut(&topic) {
+            live.rewound.insert(reader.clone(), offset);
+            live.call_readers();
+        }
+    }
+
+    pub fn rewound(&self, topic: TopicId, reader: &str) -> Option<Offset> {
+        self.topics.get(&topic)?.rewound.get(reader).copied()
+    }
+
     pub fn position(&self, topic: TopicId, reader: &str) -> Option<Offset> {
         self.state.topics.get(&topic)?.positions.get(reader).copied()
     }
 
     /// Like an acknowledgement, it is synced soon and not at once.
     pub fn set_position(&mut self, topic: TopicId, reader: &Arc<str>, offset: Offset) {
-        if self.topics.contains_key(&topic) && self.position(topic, reader) != Some(offset) {
+        let Some(live) = self.topics.get_mut(&topic) else { return };
+        live.rewound.remove(reader);
+        if self.position(topic, reader) != Some(offset) {
             // Others that share the position may be waiting at the end.
             if self.position(topic, reader).is_some_and(|old| offset < old) {
                 self.topics.entry(topic).or_default().call_readers();
@@ -87,27 +115,31 @@ impl Engine {
         }
     }
 
-    /// Drops a stream's messages below this offset.
-    pub fn trim(&mut self, topic: TopicId, below: Offset) {
-        if let Ok(kept) = self.kept(topic)
-            && below.min(kept.end) > kept.start
-        {
-            self.decide(Record::Trim { topic, below: below.min(kept.end) }, Urgency::Soon);
-        }
+    /// Drops what retention has kept below this offset.
+    pub fn trim(&mut self, topic: TopicId, below: Offset) -> Option<()> {
+        // Its policy may have gone since the offset was chosen.
+        let state = self.state.topics.get(&topic).filter(|state| state.shelf_life().is_some())?;
+        let below = below.min(self.topics.get(&topic)?.committed);
+        let record = match &state.history {
+            Some(history) => (below > history.from).then_some(Record::Forget { topic, below }),
+            None => (below > state.held_from).then_some(Record::Trim { topic, below }),
+        };
+        self.decide(record?, Urgency::Soon);
+        Some(())
     }
 
-    /// Applies every stream's limits of count and size. Returns those that have a limit of age,
+    /// Applies retention's limits of count and size. Returns the topics that have a limit of age,
     /// which takes a search.
     pub fn trim_streams(&mut self) -> Vec<(TopicId, Duration)> {
         let limits = |(&id, topic): (&TopicId, &Topic)| {
             let Retention { age, bytes, count } =
-                topic.retention.filter(|&r| r != Retention::default())?;
+                topic.shelf_life().filter(|&r| r != Retention::default())?;
             let by_count = count.map(|count| topic.messages.end().saturating_sub(count));
-            let by_size = bytes.map(|bytes| topic.messages.start_of_last(bytes, topic.held_from));
+            let by_size = bytes.map(|bytes| topic.messages.start_of_last(bytes, topic.kept_from()));
             Some((id, by_count.max(by_size).unwrap_or(0), age))
         };
         let streams: Vec<_> = self.state.topics.iter().filter_map(limits).collect();
-        streams.iter().for_each(|&(id, below, _)| self.trim(id, below));
+        streams.iter().for_each(|&(id, below, _)| _ = self.trim(id, below));
         streams.into_iter().filter_map(|(id, _, age)| Some((id, age?))).collect()
     }
 }

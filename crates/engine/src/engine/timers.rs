@@ -76,16 +76,15 @@ impl Engine {
     fn expire_leases(&mut self, id: ConsumerId, now: Now) -> Option<()> {
         let consumer = self.consumers.get_mut(&id)?;
         let (channel, queue) = (consumer.channel, self.queues.get_mut(&consumer.channel)?);
-        let held = consumer.leases.count();
-        while let Some(span) = consumer.leases.pop_expired(now.instant()) {
-            queue.timeout_count += span.count();
-            queue.push_returned(span);
-        }
+        let expired: Vec<_> =
+            std::iter::from_fn(|| consumer.leases.pop_expired(now.instant())).collect();
+        queue.timeout_count += expired.iter().map(|span| span.count()).sum::<u64>();
         consumer.timer = None;
         self.timers.arm(Timer::Consumer(id), &mut consumer.timer, consumer.leases.next_deadline());
-        if consumer.leases.count() < held || consumer.rests_until.is_some() {
+        if !expired.is_empty() || consumer.rests_until.is_some() {
             // It may take more now, but those who were waiting are called first.
             let signal = consumer.signal.clone();
+            expired.into_iter().for_each(|span| _ = self.take_back(channel, span));
             self.line_changed(channel);
             signal.raise();
         }

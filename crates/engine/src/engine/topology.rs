@@ -34,6 +34,11 @@ impl Engine {
         Some(ChannelId { topic, number })
     }
 
+    /// The topic's queue, which is its channel `default`.
+    pub fn queue_of(&self, topic: TopicId) -> Option<ChannelId> {
+        self.channel(topic, QUEUE_CHANNEL)
+    }
+
     pub fn has_channel(&self, channel: ChannelId) -> bool {
         self.queues.contains_key(&channel)
     }
@@ -81,6 +86,7 @@ impl Engine {
             let record = Record::CreateTopic { topic, namespace, name, lifetime, first_id };
             self.change_names(record, Urgency::Now);
             self.topics.insert(topic, LiveTopic::default());
+            self.govern_topic(topic);
             topic
         })
     }
@@ -100,15 +106,17 @@ impl Engine {
             let record = Record::CreateChannel { channel, name: name.into(), lifetime };
             self.change_names(record, urgency(lifetime));
             self.queues.insert(channel, Queue::default());
+            self.govern_channel(channel, now);
             self.admit(channel, Arrival::Backlog, now);
             Some(channel)
         })
     }
 
-    /// Returns the topic's queue, which is its channel `default`, creating it if there is none.
+    /// Returns the topic's queue, creating it if there is none.
     pub fn create_queue(&mut self, topic: TopicId, now: Now) -> Option<ChannelId> {
         let channel = self.create_channel(topic, QUEUE_CHANNEL, Lifetime::Durable, now)?;
-        if let Some(rules) = self.rules(channel).filter(|rules| !rules.due_to_tail) {
+        let rules = &self.state.channel(channel)?.own_rules;
+        if !rules.due_to_tail {
             self.set_rules(
                 channel,
                 ChannelRules { due_to_tail: true, ..ChannelRules::clone(rules) },

@@ -202,6 +202,24 @@ fn headers_match(arguments: Table<'_>, headers: Table<'_>) -> bool {
 }
 
 impl ExchangeSpec {
+    /// Those that every vhost has.
+    pub fn built_in() -> impl Iterator<Item = (&'static str, Self)> {
+        use ExchangeKind::*;
+        let all = [
+            ("amq.direct", Direct),
+            ("amq.fanout", Fanout),
+            ("amq.topic", Topic),
+            ("amq.headers", Headers),
+            ("amq.match", Headers),
+            ("amq.rabbitmq.trace", Topic),
+            ("amq.rabbitmq.log", Topic),
+        ];
+        all.into_iter().map(|(name, kind)| {
+            let internal = name.starts_with("amq.rabbitmq.");
+            (name, Self { kind, durable: true, auto_delete: false, internal, alternate: None })
+        })
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         codec::put(out, self.kind as u64);
         for flag in [self.durable, self.auto_delete, self.internal, self.alternate.is_some()] {

@@ -1,13 +1,15 @@
-//! The state as a checkpoint stores it: two counters, then the bookmarks, exchanges and bindings as
+//! The state as a checkpoint stores it: two counters, then the bookmarks, policies, exchanges and so on as
 //! the records that would make them, then each logged topic.
 
 use weirmq_store::Extent;
 use weirmq_store::codec::{self, Reader};
 
+use super::history::History;
 use super::messages::Messages;
 use super::{Channel, Progress, State, Topic};
 use crate::ids::TopicId;
-use crate::record::{Lifetime, Record, decode_flag, decode_name};
+use crate::policy::Limits;
+use crate::record::{Lifetime, Record, decode_flag, decode_name, decode_topics, encode_topics};
 use crate::rules::{ChannelRules, Retention};
 use crate::time::Due;
 
@@ -22,6 +24,17 @@ impl State {
                 &Record::Bookmark { key: key.clone(), value: value.to_vec().into() },
                 &mut out,
             );
+        }
+        put_record(&Record::Drain { on: self.draining }, &mut out);
+        for name in self.namespaces.iter().cloned() {
+            put_record(&Record::Namespace { name, present: true }, &mut out);
+        }
+        for (namespace, all) in &self.policies {
+            for (name, policy) in &all.0 {
+                let (namespace, name, policy) =
+                    (namespace.clone(), name.clone(), Some(policy.clone()));
+                put_record(&Record::Policy { namespace, name, policy }, &mut out);
+            }
         }
         let exchanges = self.exchanges_image.take().unwrap_or_else(|| self.encode_exchanges());
         out.extend_from_slice(self.exchanges_image.insert(exchanges));
@@ -91,13 +104,18 @@ impl Topic {
         codec::put(out, self.unnumbered);
         codec::put(out, self.has_rules.into());
         codec::put_bytes(out, &self.declaration);
+        Limits::encode_if(self.limits.as_deref(), out);
+        codec::put(out, self.history.is_some().into());
+        self.history.iter().for_each(|history| history.encode(out));
         codec::put(out, self.channels.len() as u64);
         for (&number, channel) in &self.channels {
             codec::put(out, number);
             codec::put_bytes(out, channel.name.as_bytes());
             codec::put(out, channel.lifetime as u64);
             codec::put(out, channel.paused.into());
-            channel.rules.encode(out);
+            channel.own_rules.encode(out);
+            Limits::encode_if(channel.limits.as_deref(), out);
+            encode_topics(&channel.dead_in, out);
             channel.progress.encode(out);
         }
         codec::put(out, extents.len() as u64);
@@ -120,17 +138,26 @@ impl Topic {
             reader.list(|reader| Some((decode_name(reader)?, reader.get::<u64>()?)))?;
         topic.unnumbered = reader.get()?;
         (topic.has_rules, topic.declaration) = (decode_flag(reader)?, reader.bytes()?.into());
+        topic.limits = Limits::decode_if(reader)?;
+        if decode_flag(reader)? {
+            topic.history = Some(History::decode(reader)?);
+        }
         reader.list::<(), ()>(|reader| {
             let number = reader.get()?;
-            let channel = Channel {
+            let mut channel = Channel {
                 name: decode_name(reader)?,
                 lifetime: Lifetime::decode(reader)?,
                 paused: decode_flag(reader)?,
-                rules: ChannelRules::decode(reader)?.into(),
+                rules: Default::default(),
+                own_rules: ChannelRules::decode(reader)?.into(),
+                limits: Limits::decode_if(reader)?,
+                dead_in: decode_topics(reader)?,
                 progress: Progress::decode(reader)?,
             };
+            channel.derive_rules();
             topic.add_channel(number, channel)
         })?;
+        topic.note_caps();
         topic.messages = Messages::restored(reader.list(Extent::decode)?, held.end);
         (topic.messages.total_bytes, topic.messages.latest) = (reader.get()?, reader.get()?);
         Some(topic)

@@ -1,13 +1,14 @@
 //! What a restart brings back. It changes only by [`State::apply`], the one path for live traffic
 //! and for recovery.
 
+mod history;
 mod image;
 mod marks;
 mod messages;
 mod progress;
 mod topic;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use messages::{Messages, Place};
@@ -17,6 +18,7 @@ use weirmq_store::codec::Reader;
 
 use crate::exchanges::{Destination, Exchanges};
 use crate::ids::{self, ChannelId, IdMap, QUEUE_CHANNEL, TopicId};
+use crate::policy::Policies;
 use crate::record::Record;
 
 pub(crate) type Names = BTreeMap<Arc<str>, TopicId>;
@@ -30,6 +32,11 @@ pub(crate) struct State {
     exchanges: BTreeMap<Arc<str>, Exchanges>,
     /// The exchanges as a checkpoint stores them, unless they have changed since the last.
     exchanges_image: Option<Vec<u8>>,
+    /// By namespace. None is empty.
+    pub policies: BTreeMap<Arc<str>, Policies>,
+    /// The vhosts besides the root.
+    pub namespaces: BTreeSet<Arc<str>>,
+    pub draining: bool,
     /// The highest number given to a topic or channel.
     pub last_number: u64,
     /// Above the [serial](ids::serial) of every message of a deleted topic.
@@ -121,6 +128,26 @@ impl State {
             }
             Record::Binding { namespace, binding, present: false } => {
                 self.exchanges_mut(namespace).unbind(binding);
+                Some(())
+            }
+            Record::Policy { namespace, name, policy } => {
+                let all = &mut self.policies.entry(namespace.clone()).or_default().0;
+                match policy {
+                    Some(policy) => all.insert(name.clone(), policy.clone()),
+                    None => all.remove(name),
+                };
+                self.policies.retain(|_, all| !all.0.is_empty());
+                Some(())
+            }
+            Record::Namespace { name, present } => {
+                match present {
+                    true => self.namespaces.insert(name.clone()),
+                    false => self.namespaces.remove(name),
+                };
+                Some(())
+            }
+            Record::Drain { on } => {
+                self.draining = *on;
                 Some(())
             }
             Record::Bookmark { key, value } => {

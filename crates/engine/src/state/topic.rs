@@ -6,9 +6,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::history::History;
 use super::messages::Messages;
 use super::progress::Progress;
-use crate::ids::{MessageId, Offset};
+use crate::ids::{MessageId, Offset, TopicId};
+use crate::offsets::Offsets;
+use crate::policy::{DeadLetter, Limits};
 use crate::record::{Lifetime, Mark, Record};
 use crate::rules::{ChannelRules, Label, Retention};
 use crate::time::Due;
@@ -28,6 +31,12 @@ pub(crate) struct Topic {
     pub held_delays: Vec<(Range<Offset>, Due)>,
     /// Only a stream has one.
     pub retention: Option<Retention>,
+    /// What its policies come to.
+    pub limits: Option<Arc<Limits>>,
+    /// Only where a policy asks for retention of a topic that is not a stream.
+    pub history: Option<History>,
+    /// It or one of its channels has a cap at which publishes are refused.
+    pub may_refuse: bool,
     /// Where each named reader of the stream is to resume.
     pub positions: BTreeMap<Arc<str>, Offset>,
     /// How many messages were put off to get their sequence number when they are due.
@@ -49,8 +58,33 @@ pub(crate) struct Channel {
     pub name: Arc<str>,
     pub lifetime: Lifetime,
     pub paused: bool,
+    /// What is in force: its own rules, under its policies' limits.
     pub rules: Arc<ChannelRules>,
+    pub own_rules: Arc<ChannelRules>,
+    pub limits: Option<Arc<Limits>>,
+    /// The topics that its dead letters have gone to. Some may have been deleted.
+    pub dead_in: Arc<[TopicId]>,
     pub progress: Progress,
+}
+
+impl Channel {
+    pub(super) fn derive_rules(&mut self) {
+        let own = &self.own_rules;
+        self.rules =
+            self.limits.as_ref().map_or_else(|| own.clone(), |limits| limits.over(own).into());
+    }
+
+    /// The topic that a policy sends its dead letters to, unless it has an exchange of its own.
+    pub fn dead_letter_topic(&self) -> Option<&Arc<str>> {
+        match &self.limits.as_ref()?.dead_letter {
+            Some(DeadLetter::Topic(name)) if self.rules.dead_letter.is_none() => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn keeps_dead_letters(&self) -> bool {
+        self.rules.dead_letter.is_some() || self.dead_letter_topic().is_some()
+    }
 }
 
 impl Topic {
@@ -70,6 +104,9 @@ impl Topic {
             held_from: 0,
             held_delays: Vec::new(),
             retention: None,
+            limits: None,
+            history: None,
+            may_refuse: false,
             positions: BTreeMap::new(),
             unnumbered: 0,
             has_rules: false,
@@ -84,11 +121,26 @@ impl Topic {
         self.held_from..self.messages.end()
     }
 
+    /// Every message from here on is kept, whatever its channels have done with it.
+    pub fn kept_from(&self) -> Offset {
+        self.history.as_ref().map_or(self.held_from, |history| history.from.min(self.held_from))
+    }
+
+    /// The limits on a stream, on a history, or on the backlog of a topic that has no channel.
+    pub fn shelf_life(&self) -> Option<Retention> {
+        let asked = self.limits.as_ref().and_then(|limits| limits.retention);
+        asked
+            .or(self.retention)
+            .or_else(|| self.limits.as_ref().filter(|_| self.has_no_taker())?.of_backlog())
+    }
+
+    fn has_no_taker(&self) -> bool {
+        self.channels.values().all(|channel| channel.lifetime == Lifetime::Watcher)
+    }
+
     /// Whether a new message would join the topic's own backlog.
     pub fn is_holding(&self) -> bool {
-        self.paused
-            || self.retention.is_some()
-            || self.channels.values().all(|channel| channel.lifetime == Lifetime::Watcher)
+        self.paused || self.retention.is_some() || self.has_no_taker()
     }
 
     pub fn durable_memory(&self) -> u64 {
@@ -110,6 +162,9 @@ impl Topic {
             | Record::DeleteTopic { .. }
             | Record::Exchange { .. }
             | Record::Binding { .. }
+            | Record::Policy { .. }
+            | Record::Namespace { .. }
+            | Record::Drain { .. }
             | Record::Bookmark { .. } => {
                 return None;
             }
@@ -124,9 +179,9 @@ impl Topic {
                 self.has_rules = self.has_rules || Label::of(run).has_rules();
                 self.messages.push(run.clone());
                 self.pass_on();
-                let (held_from, channels) = (self.held_from, &self.channels);
+                let (kept_from, channels) = (self.kept_from(), &self.channels);
                 self.messages.sweep(|offsets| {
-                    offsets.end > held_from || channels.values().any(|c| c.progress.needs(offsets))
+                    offsets.end > kept_from || channels.values().any(|c| c.progress.needs(offsets))
                 });
             }
             Record::Mark { channel, offsets, mark } => {
@@ -141,13 +196,35 @@ impl Topic {
                 self.pass_on();
             }
             Record::Declare { declaration, .. } => self.declaration = declaration.clone(),
-            Record::Retain { retention, .. } => self.retention = Some(*retention),
+            Record::Retain { retention, .. } => {
+                self.retention = Some(*retention);
+                self.note_history();
+            }
+            Record::LimitTopic { limits, .. } => {
+                self.limits = limits.clone();
+                self.note_caps();
+                self.note_history();
+            }
+            Record::LimitChannel { channel, limits } => {
+                self.change_rules(channel.number, |channel| channel.limits = limits.clone())?;
+            }
+            Record::Forget { below, .. } => {
+                self.history.as_mut().filter(|_| *below <= self.messages.end())?.forget(*below);
+                self.trim();
+            }
+            Record::Private { channel, offsets, are_copies } => {
+                let owner = Some(channel.number).filter(|_| !are_copies);
+                self.history.as_mut()?.make_private(offsets.clone(), owner);
+            }
+            Record::DeadIn { channel, topics } => {
+                self.channels.get_mut(&channel.number)?.dead_in = topics.clone();
+            }
             Record::Position { reader, offset, .. } => match self.positions.get_mut(reader) {
                 Some(position) => *position = *offset,
                 None => _ = self.positions.insert(reader.clone(), *offset),
             },
             Record::RuleChannel { channel, rules } => {
-                self.channels.get_mut(&channel.number)?.rules = rules.clone();
+                self.change_rules(channel.number, |channel| channel.own_rules = rules.clone())?;
             }
             Record::Trim { below, .. } => {
                 self.held_from =
@@ -164,14 +241,25 @@ impl Topic {
                 self.trim();
             }
             Record::CreateChannel { channel, name, lifetime } => {
-                let (name, progress) = (name.clone(), Progress::starting_at(self.held_from));
-                let (lifetime, rules) = (*lifetime, Arc::default());
-                let new = Channel { name, lifetime, paused: false, rules, progress };
+                let rules = Arc::<ChannelRules>::default();
+                let new = Channel {
+                    name: name.clone(),
+                    lifetime: *lifetime,
+                    paused: false,
+                    own_rules: rules.clone(),
+                    rules,
+                    limits: None,
+                    dead_in: Arc::default(),
+                    progress: Progress::starting_at(self.held_from),
+                };
                 self.add_channel(channel.number, new)?;
                 self.pass_on();
             }
             Record::DeleteChannel { channel } => {
                 self.channel_names.remove(&self.channels.remove(&channel.number)?.name);
+                if self.may_refuse {
+                    self.note_caps();
+                }
                 self.trim();
             }
             Record::PauseChannel { channel, paused } => {
@@ -179,6 +267,33 @@ impl Topic {
             }
         }
         Some(())
+    }
+
+    fn change_rules(&mut self, number: u64, change: impl FnOnce(&mut Channel)) -> Option<()> {
+        let channel = self.channels.get_mut(&number)?;
+        change(channel);
+        channel.derive_rules();
+        self.note_caps();
+        Some(())
+    }
+
+    pub(super) fn note_caps(&mut self) {
+        self.may_refuse = self.limits.as_ref().is_some_and(|limits| limits.refuses())
+            || self.channels.values().any(|channel| channel.rules.refuses());
+    }
+
+    /// Starts or ends its history. One starts with the last messages that are all still here.
+    fn note_history(&mut self) {
+        let asked = self.limits.as_ref().is_some_and(|limits| limits.retention.is_some());
+        if !asked || self.retention.is_some() {
+            self.history = None;
+        } else if self.history.is_none() {
+            let gap = Offsets::new(self.needed()).gaps(0..self.messages.end()).last();
+            self.history = Some(History::starting_at(gap.map_or(0, |gap| gap.end)));
+        }
+        // A channel that is rewound needs again what it did not.
+        self.asked = (0, 0);
+        self.trim();
     }
 
     /// Gives the topic's own backlog to its channels, unless it is paused.
@@ -200,8 +315,9 @@ impl Topic {
     }
 
     fn trim(&mut self) {
+        let kept_from = self.kept_from();
         self.messages.trim(|offsets| {
-            if offsets.end > self.held_from {
+            if offsets.end > kept_from {
                 return true;
             }
             let from = if self.asked.0 == offsets.start { self.asked.1 } else { 0 };
@@ -212,7 +328,8 @@ impl Topic {
 
     /// The offsets that the topic or any channel still needs, in no order and with overlaps.
     pub fn needed(&self) -> Vec<Range<Offset>> {
-        let mut needed = vec![self.held()];
+        let kept = self.kept_from()..self.messages.end();
+        let mut needed = vec![kept];
         for channel in self.channels.values() {
             for (offsets, _) in channel.progress.unfinished(0..Offset::MAX) {
                 match needed.last_mut() {

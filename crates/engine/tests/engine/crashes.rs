@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use weirmq_engine::{Deliveries, Durability, Index, MessageId, Refusal, Runs, Settlement, Signal};
+use weirmq_engine::{Deliveries, Durability, Index, MessageId, Refusal, Runs, Settlement};
 use weirmq_store::disk::SimDisk;
 
 use crate::model::{Model, Summary, Unfinished};
-use crate::node::{Consumer, Message, Node, TIMEOUT, lifetime};
+use crate::node::{Consumer, Message, Node, TIMEOUT};
 use crate::sim::{Background, Outcome, World, body, ensure, keep_house, number_in, seeds};
 
 const TOPICS: [&str; 3] = ["orders", "mail", "logs"];
@@ -121,12 +121,10 @@ impl<'a> Life<'a> {
         let (first, delay) = (self.seen.published.len() as u64, self.delay());
         let numbers = first..first + self.world.rng.u64(1..8);
         let (mut runs, now) = (Runs::from_iter(numbers.clone().map(body)), self.node.now);
-        let target = (topic, lifetime(topic));
-        let index =
-            match self.node.engine.publish(target, &mut runs, delay, &Signal::default(), now) {
-                Err(Refusal::Busy) => return Ok(()),
-                taken => taken.map_err(|refusal| format!("{refusal:?}"))?,
-            };
+        let index = match self.node.offer(topic, &mut runs, delay) {
+            Err(Refusal::Busy) => return Ok(()),
+            taken => taken.map_err(|refusal| format!("{refusal:?}"))?,
+        };
         self.seen.published.extend(numbers.clone().map(|_| index));
         let topic = self.model.topic(topic);
         topic

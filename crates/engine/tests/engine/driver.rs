@@ -5,15 +5,13 @@ use std::time::Duration;
 
 use tokio::task::JoinHandle;
 use weirmq_engine::{
-    Broker, ConsumerId, Deliveries, LeaseTerms, Lifetime, LowDisk, Refusal, Runs, Settlement,
-    Signal,
+    Broker, ConsumerId, Declined, Deliveries, Engine, LeaseTerms, Lifetime, Refusal, Runs,
+    Settlement, Signal,
 };
 use weirmq_store::disk::SimDisk;
 use weirmq_store::{Error, Result};
 
 use crate::node::{Node, START, TIMEOUT, UNIT, settings};
-
-const ORDERS: (&str, Lifetime) = ("orders", Lifetime::Durable);
 
 struct Running {
     disk: SimDisk,
@@ -37,8 +35,9 @@ impl Running {
         Self { disk, broker, driver: tokio::spawn(driver.run(std::future::pending())), consumer }
     }
 
-    async fn publish(&self) -> Result<(), LowDisk> {
-        self.broker.publish(ORDERS, Runs::from_iter([[b'x'; 3000]]), Duration::ZERO).await
+    async fn publish(&self) -> Result<(), Declined> {
+        let orders = |engine: &mut Engine, _: &_, _| engine.topic("orders");
+        self.broker.publish_to(orders, Runs::from_iter([[b'x'; 3000]]), Duration::ZERO).await
     }
 
     /// Finishes whatever can be delivered, and returns how many messages that was.
@@ -115,9 +114,15 @@ async fn publishers_ahead_of_the_disk_are_told_to_wait() {
     let (running, signal) = (Running::on(SimDisk::new(1)), Signal::default());
     let publish = || {
         let mut runs = Runs::from_iter([[b'x'; 1000]]);
-        running
-            .broker
-            .with(|engine, now| engine.publish(ORDERS, &mut runs, Duration::ZERO, &signal, now))
+        running.broker.with(|engine, now| {
+            engine.publish_to(
+                engine.topic("orders").unwrap(),
+                &mut runs,
+                Duration::ZERO,
+                &signal,
+                now,
+            )
+        })
     };
     assert_eq!(std::iter::repeat_with(publish).take_while(Result::is_ok).count(), 8);
     assert_eq!(publish(), Err(Refusal::Busy));

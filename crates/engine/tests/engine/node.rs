@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weirmq_engine::{
-    ChannelId, ChannelStats, ConsumerId, Deliveries, Engine, LeaseTerms, Lifetime, MessageId, Now,
-    Runs, Settings, Settlement, Signal, Snapshot,
+    ChannelId, ChannelStats, ConsumerId, Deliveries, Engine, Index, Label, LeaseTerms, Lifetime,
+    MessageId, Now, Refusal, Runs, Settings, Settlement, Signal, Snapshot,
 };
 use weirmq_store::disk::SimDisk;
 use weirmq_store::{Result, Sizes, Store};
@@ -115,8 +115,25 @@ impl Node {
         bodies: impl IntoIterator<Item: AsRef<[u8]>>,
         delay: Duration,
     ) {
-        let (topic, mut runs) = ((topic, lifetime(topic)), Runs::from_iter(bodies));
-        self.engine.publish(topic, &mut runs, delay, &Signal::default(), self.now).unwrap();
+        self.offer(topic, &mut Runs::from_iter(bodies), delay).unwrap();
+    }
+
+    /// A topic is created only for messages that the disk has room for.
+    pub fn offer(
+        &mut self,
+        topic: &str,
+        runs: &mut Runs,
+        delay: Duration,
+    ) -> Result<Index, Refusal> {
+        let (engine, signal) = (&mut self.engine, Signal::default());
+        if let Some(topic) = engine.topic(topic) {
+            return engine.publish_to(topic, runs, delay, &signal, self.now);
+        }
+        if lifetime(topic) == Lifetime::Durable {
+            engine.check_room(runs.size(), &signal)?;
+        }
+        let topic = engine.create_topic(topic, lifetime(topic), self.now);
+        Ok(engine.append(topic, runs, delay, Label::default(), self.now))
     }
 
     /// Publishes, commits, and checkpoints if that is due.

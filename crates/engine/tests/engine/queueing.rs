@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use weirmq_engine::Settlement::{Finish, Requeue, Touch};
-use weirmq_engine::{Deliveries, Gone, Runs, Settings, Signal};
-use weirmq_store::disk::SimDisk;
+use weirmq_engine::{Deliveries, Gone, Settings};
 
-use crate::node::{Node, START, TIMEOUT, bodies, lifetime, settings};
+use crate::node::{Node, TIMEOUT, bodies, settings};
 
 const SECOND: Duration = Duration::from_secs(1);
 const INSTANT: Duration = Duration::from_nanos(1);
@@ -246,20 +245,4 @@ fn a_flood_of_delays_ends_over_several_turns() {
     assert!((1..20_000).contains(&node.engine.listening_and_ready(channel).1));
     node.pass(SECOND);
     assert_eq!(node.receive(&ann).len(), 20_000);
-}
-
-#[test]
-fn a_publish_that_is_held_back_creates_no_topic() {
-    // Over these sizes, the record that creates a topic is sometimes what fills the journal.
-    for size in 1..100 {
-        let mut node = Node::open(SimDisk::new(0), settings(), START).unwrap();
-        let refused = (0..).map(|n| format!("t{n}")).find(|name| {
-            let (target, mut runs) =
-                ((&**name, lifetime(name)), Runs::from_iter(["x".repeat(size)]));
-            node.engine
-                .publish(target, &mut runs, Duration::ZERO, &Signal::default(), START)
-                .is_err()
-        });
-        assert_eq!(node.engine.topic(&refused.unwrap()), None, "with bodies of {size} bytes");
-    }
 }

@@ -477,7 +477,7 @@ fn a_limit_of_bytes_is_exact_on_a_line_in_many_pieces() {
     let (topic, ann) = (node.engine.topic("q").unwrap(), node.subscribe("q", "default", 5));
     for (how, room) in [(Restore, 0), (Requeue(Duration::ZERO), 0), (Finish, 15)] {
         node.receive(&ann).iter().for_each(|message| assert!(node.settle(&ann, message, how)));
-        let fits = |bytes| node.engine.has_room_for(topic, 1, bytes);
+        let fits = |bytes| node.engine.check_caps(topic, 1, bytes).is_ok();
         assert!(fits(room) && !fits(room + 1));
     }
 }

@@ -16,10 +16,10 @@ use crate::error::{Error, Result};
 use crate::grpc::{Replier, Requests, frame, put_frame};
 use crate::names::{Pattern, fill_in};
 use crate::node::Node;
-use crate::sending::{Parcel, Policy, Sending, Sent, pipeline};
+use crate::sending::{Parcel, Policy, Sending, Sent, Ticket, pipeline};
 
 /// A message's id, and its policy if it was taken.
-pub(super) struct Added(String, pub Result<Policy>);
+pub(super) struct Added(String, pub Result<(Ticket, Policy)>);
 
 fn policy(asked: QueueMessagePolicy, options: &Options) -> Result<Policy> {
     let ttl = seconds(asked.expiration_seconds, options.queue_max_expiration, Error::Expiration)?;
@@ -54,7 +54,8 @@ pub(super) fn add(sending: &mut Sending<'_>, message: QueueMessage, options: &Op
     fill_in(&mut message_id);
     let policy = policy(asked.unwrap_or_default(), options);
     let parcel = Parcel { id: message_id.clone(), client_id, metadata, body, tags };
-    Added(message_id, sending.add(Pattern::Queues, &channel, parcel, &policy).and(policy))
+    let ticket = sending.add(Pattern::Queues, &channel, parcel, &policy);
+    Added(message_id, ticket.and_then(|ticket| Ok((ticket, policy?))))
 }
 
 fn add_all(
@@ -66,7 +67,7 @@ fn add_all(
 }
 
 fn result(Added(message_id, policy): Added, sent: &Result<Sent>) -> SendQueueMessageResult {
-    match policy.and_then(|policy| Ok((policy, sent.clone()?.at))) {
+    match policy.and_then(|(ticket, policy)| Ok((policy, Sent::outcome(sent, ticket)?))) {
         Ok((Policy { delay, rules }, now)) => SendQueueMessageResult {
             message_id,
             sent_at: now.unix_nanos() as i64,

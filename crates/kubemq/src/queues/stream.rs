@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::grpc::{Replier, Requests, frame};
 use crate::names::{Pattern, check_client, fill_in};
 use crate::node::Node;
-use crate::sending::Sending;
+use crate::sending::{Sending, Sent};
 
 const MESSAGE_FIELD: u32 = 3;
 
@@ -189,10 +189,10 @@ impl Session {
         let message = request.modified_message.ok_or(Error::NoMessage)?;
         let ((transaction, _), node) = (self.held.as_mut().ok_or(Error::NothingToAck)?, &self.node);
         let mut sending = Sending::new(node, 0);
-        send::add(&mut sending, message, &node.options).1?;
+        let (ticket, _) = send::add(&mut sending, message, &node.options).1?;
         // One turn, so that a crash leaves the original or the new message and never both.
         let index = node.broker.until(|engine, signal, now| {
-            Some(sending.store(engine, signal, now)?.map(|_| {
+            Some(Sent::outcome(&sending.store(engine, signal, now)?, ticket).map(|_| {
                 transaction.settle(ALL, Fate::Ack, engine, now);
                 engine.sync_point()
             }))

@@ -72,8 +72,8 @@ async fn publish(
     let find = |engine: &mut _, signal: &_, now| node.discovery.topic(topic, engine, signal, now);
     Ok(match node.broker.publish_to(find, runs, delay).await {
         Ok(()) => api::text("OK"),
-        Err(low) => {
-            let body = json!({ "message": "LOW_DISK_SPACE", "detail": low.to_string() });
+        Err(why) => {
+            let body = json!({ "message": why.code(), "detail": why.to_string() });
             api::with_status(StatusCode::SERVICE_UNAVAILABLE, api::json(&body))
         }
     })

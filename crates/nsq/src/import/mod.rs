@@ -17,7 +17,7 @@ pub use diskqueue::Damage;
 use diskqueue::Stretch;
 use merge::{Batch, Merge};
 use tokio::sync::mpsc;
-use weirmq_engine::{Broker, Engine, Lifetime, LowDisk, Now, Refusal, Share, Signal};
+use weirmq_engine::{Broker, Declined, Engine, Lifetime, Now, Refusal, Share, Signal};
 
 /// The most queues that are read side by side, each with a file open.
 const MAX_MERGED: usize = 64;
@@ -41,7 +41,7 @@ pub enum ImportError {
     )]
     NoRoom { free: u64, needed: u64 },
     #[error("the import has stopped for lack of disk space; make room and run it again")]
-    LowDisk(#[from] LowDisk),
+    Declined(#[from] Declined),
 }
 
 /// What is left to import of a directory.
@@ -252,7 +252,7 @@ fn store(
     engine: &mut Engine,
     signal: &Signal,
     now: Now,
-) -> Option<Result<(), LowDisk>> {
+) -> Option<Result<(), Declined>> {
     let topic = engine.create_topic(&job.topic, Lifetime::Durable, now);
     let shares = job.channels.iter().zip(&batch.shares).filter(|(_, share)| !share.is_empty());
     let shares = shares.filter_map(|(name, messages)| {

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use weirmq_access::Output;
 use weirmq_engine::{
-    ConsumerId, Deliveries, Engine, Gone, Index, LeaseTerms, Lifetime, MessageId, Now, Refusal,
-    Settlement,
+    ConsumerId, Declined, Deliveries, Engine, Gone, Index, Label, LeaseTerms, Lifetime, MessageId,
+    Now, Refusal, Settlement,
 };
 use weirmq_wire::nsq::{
     MESSAGE_OVERHEAD, Message, format_id, put_error, put_message_head, put_response,
@@ -131,10 +131,21 @@ impl Session {
                         self.replies.push_back((index, Reply::Ok(commands)));
                     }
                     Err(Refusal::Busy) => return Some(action),
-                    Err(Refusal::LowDisk(low)) => {
+                    Err(Refusal::Declined(why)) => {
+                        if commands > 1 && matches!(why, Declined::Full { .. }) {
+                            let (taken, index) = engine.append_fitting(
+                                id,
+                                runs,
+                                how.delay(),
+                                &Label::default(),
+                                now,
+                            );
+                            details.count_published(topic, taken, engine);
+                            self.replies.push_back((index, Reply::Ok(taken as _)));
+                        }
                         let verb = how.verb();
                         self.close(
-                            Some(Fatal(format!("E_{verb}_FAILED {verb} failed: {low}"))),
+                            Some(Fatal(format!("E_{verb}_FAILED {verb} failed: {why}"))),
                             engine,
                         );
                     }

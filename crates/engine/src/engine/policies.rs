@@ -1,0 +1,145 @@
+//! Policies, namespaces and draining: what an operator sets for more than one topic.
+//!
+//! Names are matched only when a policy changes or something is created. What a topic or channel
+//! gets from its policies is a record of its own, so messages meet no pattern.
+
+use std::sync::Arc;
+
+use super::{Engine, Urgency};
+use crate::Now;
+use crate::exchanges::ExchangeSpec;
+use crate::ids::{ChannelId, ROOT, STORES, TopicId};
+use crate::policy::{Applied, Policy};
+use crate::record::{Lifetime, Record};
+
+impl Engine {
+    /// By namespace and name.
+    pub fn policies(&self) -> impl Iterator<Item = (&Arc<str>, &Arc<str>, &Arc<Policy>)> {
+        let all = self.state.policies.iter();
+        all.flat_map(|(namespace, all)| {
+            all.0.iter().map(move |(name, policy)| (namespace, name, policy))
+        })
+    }
+
+    pub fn policy(&self, namespace: &str, name: &str) -> Option<&Arc<Policy>> {
+        self.state.policies.get(namespace)?.0.get(name)
+    }
+
+    /// With no `policy`, deletes it. It takes effect at once, on waiting messages too.
+    pub fn set_policy(&mut self, namespace: &str, name: &str, policy: Option<Policy>, now: Now) {
+        if self.policy(namespace, name).map(|old| &**old) == policy.as_ref() {
+            return;
+        }
+        let (name, policy) = (name.into(), policy.map(Arc::new));
+        self.decide(Record::Policy { namespace: namespace.into(), name, policy }, Urgency::Now);
+        for topic in self.state.names(namespace).values().copied().collect::<Vec<_>>() {
+            self.govern_topic(topic);
+            for channel in self.channels_of(topic) {
+                self.govern_channel(channel, now);
+            }
+        }
+    }
+
+    /// The policies of a topic, or of one of its channels. What is ephemeral has none: a reader
+    /// that comes and goes must not make publishers fail.
+    pub fn applied(&self, topic: TopicId, channel: Option<ChannelId>) -> Applied {
+        let find = || {
+            let topic =
+                self.state.topics.get(&topic).filter(|topic| !topic.lifetime.is_ephemeral())?;
+            let policies = self.state.policies.get(&topic.namespace)?;
+            let channel = match channel {
+                Some(id) => {
+                    Some(self.state.channel(id).filter(|c| c.lifetime == Lifetime::Durable)?)
+                }
+                None => None,
+            };
+            Some(Applied::of(
+                &policies.of_topic(&topic.name),
+                &topic.name,
+                channel.map(|c| &*c.name),
+            ))
+        };
+        find().unwrap_or_default()
+    }
+
+    /// The names of the policies that apply to a topic or to any of its channels.
+    pub fn policies_in(&self, topic: TopicId) -> Vec<Arc<str>> {
+        let places = self.channels_of(topic).into_iter().map(Some).chain([None]);
+        let mut names: Vec<_> =
+            places.flat_map(|channel| self.applied(topic, channel).names).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    pub(super) fn govern_topic(&mut self, topic: TopicId) {
+        let limits = self.applied(topic, None).into_limits();
+        if self.state.topics.get(&topic).is_some_and(|state| state.limits != limits) {
+            self.decide(Record::LimitTopic { topic, limits }, Urgency::Now);
+        }
+    }
+
+    pub(super) fn govern_channel(&mut self, channel: ChannelId, now: Now) {
+        let limits = self.applied(channel.topic, Some(channel)).into_limits();
+        if self.state.channel(channel).is_some_and(|state| state.limits != limits) {
+            self.decide(Record::LimitChannel { channel, limits }, Urgency::Now);
+            self.start_rules(channel, now);
+        }
+    }
+
+    /// Those that AMQP clients can open, in order after the root.
+    pub fn vhosts(&self) -> impl Iterator<Item = &str> {
+        [ROOT].into_iter().chain(self.state.namespaces.iter().map(|name| &**name))
+    }
+
+    pub fn has_vhost(&self, name: &str) -> bool {
+        name == ROOT || self.state.namespaces.contains(name)
+    }
+
+    /// Whether a vhost may have this name.
+    pub fn check_vhost(name: &str) -> Result<(), &'static str> {
+        if name == STORES {
+            return Err("that name is taken by KubeMQ's stores");
+        }
+        (1..=255).contains(&name.len()).then_some(()).ok_or("it must be 1 to 255 bytes")
+    }
+
+    /// Makes sure of the namespace, and of the exchanges that clients expect to find there.
+    pub fn create_vhost(&mut self, name: &str) {
+        if !self.has_vhost(name) {
+            self.decide(Record::Namespace { name: name.into(), present: true }, Urgency::Now);
+        }
+        for (exchange, spec) in ExchangeSpec::built_in() {
+            self.create_exchange(name, exchange, spec);
+        }
+    }
+
+    /// With all that is in it. The root cannot be deleted.
+    pub fn delete_vhost(&mut self, namespace: &str, now: Now) {
+        if !self.state.namespaces.contains(namespace) {
+            return;
+        }
+        for topic in self.state.names(namespace).values().copied().collect::<Vec<_>>() {
+            self.delete_topic(topic);
+        }
+        for name in self.exchanges(namespace).map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.delete_exchange(namespace, &name);
+        }
+        let policies = self.state.policies.get(namespace).into_iter().flat_map(|all| all.0.keys());
+        for name in policies.cloned().collect::<Vec<_>>() {
+            self.set_policy(namespace, &name, None, now);
+        }
+        self.decide(Record::Namespace { name: namespace.into(), present: false }, Urgency::Now);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.state.draining
+    }
+
+    /// A node that is draining takes no new messages, and delivers what it has.
+    pub fn set_draining(&mut self, on: bool) {
+        if self.state.draining != on {
+            self.decide(Record::Drain { on }, Urgency::Now);
+        }
+    }
+}
