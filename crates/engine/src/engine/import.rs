@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use weirmq_store::Run;
 
 use super::{Engine, Refusal, Urgency};
@@ -87,18 +86,5 @@ impl Engine {
         // They pass through the journal on their way to segments.
         let journal = size.min(2 * sizes.journal() + sizes.reserve());
         (self.housekeeping.free_disk, self.disk_floor().saturating_add(size + journal))
-    }
-
-    pub fn bookmark(&self, key: &str) -> Option<&[u8]> {
-        self.state.bookmarks.get(key).map(|value| &**value)
-    }
-
-    /// Keeps a few bytes for as long as the data directory, whatever becomes of any topic. An
-    /// empty `value` removes the bookmark.
-    pub fn set_bookmark(&mut self, key: &str, value: &[u8]) {
-        if self.bookmark(key).unwrap_or_default() != value {
-            let record = Record::Bookmark { key: key.into(), value: Bytes::copy_from_slice(value) };
-            self.decide(record, Urgency::Now);
-        }
     }
 }

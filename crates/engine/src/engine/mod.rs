@@ -4,6 +4,7 @@
 //! after [`Engine::committed`].
 
 mod ages;
+mod bookmarks;
 mod browse;
 mod caps;
 mod consume;

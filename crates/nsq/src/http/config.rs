@@ -7,9 +7,9 @@ use hyper::http::request::Parts;
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use super::api::{self, ApiError, Response};
 use crate::node::Node;
 use crate::{LogLevel, Options};
+use weirmq_access::http::{self as api, ApiError, Response};
 
 pub(super) async fn answer(
     node: &Node,

@@ -2,8 +2,8 @@
 
 use hyper::Uri;
 
-use super::api::{self, ApiError, Query, Response};
 use crate::node::{Node, channel_lifetime};
+use weirmq_access::http::{self as api, ApiError, Query, Response};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Change {

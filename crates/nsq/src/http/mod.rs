@@ -1,18 +1,17 @@
 //! nsqd's HTTP API.
 
-pub(crate) mod api;
 mod config;
 mod manage;
 mod publish;
 
 use std::sync::Arc;
 
-use api::{ApiError, Query, Response, Route};
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
 use manage::Change;
 use serde_json::json;
 use weirmq_access::Connection;
+use weirmq_access::http::{self as api, ApiError, GET, POST, Query, Response, Route};
 
 use crate::NSQ_VERSION;
 use crate::node::Node;
@@ -32,9 +31,6 @@ enum Endpoint {
     CreateChannel,
     Channel(Change),
 }
-
-const GET: &[Method] = &[Method::GET];
-const POST: &[Method] = &[Method::POST];
 
 const ROUTES: &[Route<Endpoint>] = &[
     ("/pub", POST, Endpoint::Pub),

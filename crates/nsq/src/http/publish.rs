@@ -7,9 +7,9 @@ use hyper::{StatusCode, Uri};
 use serde_json::json;
 use weirmq_engine::Runs;
 
-use super::api::{self, ApiError, Query, Response};
 use crate::members::{BadBatch, Members};
 use crate::node::Node;
+use weirmq_access::http::{self as api, ApiError, Query, Response};
 
 pub(super) async fn one(node: &Node, uri: &Uri, body: Incoming) -> Result<Response, ApiError> {
     let body = api::read_body(body, node.options.max_msg_size, "MSG_TOO_BIG").await?;

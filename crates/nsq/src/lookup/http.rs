@@ -5,23 +5,20 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::ACCEPT;
-use hyper::{Method, Request};
 use serde::Serialize;
 use serde_json::json;
 use weirmq_access::Connection;
+use weirmq_access::http::{self as api, ApiError, GET, POST, Query, Response, Route};
 
 use super::registry::{Listing, Registration};
 use super::{Identity, Lookupd};
 use crate::NSQ_VERSION;
-use crate::http::api::{self, ApiError, Query, Response, Route};
 
 type Answer = Result<Response, ApiError>;
 type Handler = fn(&Lookupd, &Request<Incoming>) -> Answer;
-
-const GET: &[Method] = &[Method::GET];
-const POST: &[Method] = &[Method::POST];
 
 const ROUTES: &[Route<Handler>] = &[
     ("/lookup", GET, lookup),

@@ -1,4 +1,4 @@
-//! The conventions that all of NSQ's HTTP APIs share: routing, queries, replies and errors.
+//! What every HTTP port shares, in NSQ's conventions: routing, queries, replies and errors.
 
 use std::borrow::Cow;
 use std::convert::Infallible;
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use weirmq_wire::Stream;
 use weirmq_wire::nsq::is_valid_name;
 
-pub(crate) type Response = hyper::Response<Full<Bytes>>;
+pub type Response = hyper::Response<Full<Bytes>>;
 
 /// Longer than clients keep idle connections, so that they are the ones to close.
 const IDLE_LIMIT: Duration = Duration::from_secs(300);
@@ -26,7 +26,7 @@ const MAX_HEAD: usize = 256 << 10;
 
 /// A status, and the code for `{"message": ...}`.
 #[derive(Debug)]
-pub(crate) struct ApiError(pub StatusCode, pub Cow<'static, str>);
+pub struct ApiError(pub StatusCode, pub Cow<'static, str>);
 
 impl ApiError {
     pub fn bad_request(code: impl Into<Cow<'static, str>>) -> Self {
@@ -48,13 +48,13 @@ impl From<ApiError> for Response {
     }
 }
 
-pub(crate) fn with_status(status: StatusCode, mut response: Response) -> Response {
+pub fn with_status(status: StatusCode, mut response: Response) -> Response {
     *response.status_mut() = status;
     response
 }
 
 /// Without NSQ's own header, as `/ping` answers.
-pub(crate) fn plain(body: impl Into<Bytes>) -> Response {
+pub fn plain(body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()));
     response
         .headers_mut()
@@ -63,21 +63,21 @@ pub(crate) fn plain(body: impl Into<Bytes>) -> Response {
 }
 
 /// go-nsq looks for an old wrapper around any reply that lacks this header.
-pub(crate) fn text(body: impl Into<Bytes>) -> Response {
+pub fn text(body: impl Into<Bytes>) -> Response {
     const NAME: HeaderName = HeaderName::from_static("x-nsq-content-type");
     let mut response = plain(body);
     response.headers_mut().insert(NAME, HeaderValue::from_static("nsq; version=1.0"));
     response
 }
 
-pub(crate) fn json(value: &impl Serialize) -> Response {
+pub fn json(value: &impl Serialize) -> Response {
     match serde_json::to_vec(value) {
         Ok(body) => json_bytes(body),
         Err(error) => with_status(StatusCode::INTERNAL_SERVER_ERROR, plain(error.to_string())),
     }
 }
 
-pub(crate) fn json_bytes(body: impl Into<Bytes>) -> Response {
+pub fn json_bytes(body: impl Into<Bytes>) -> Response {
     let mut response = text(body);
     response
         .headers_mut()
@@ -85,38 +85,45 @@ pub(crate) fn json_bytes(body: impl Into<Bytes>) -> Response {
     response
 }
 
-/// A path, the methods that it takes, and what handles it. A final `*` stands for one segment.
-pub(crate) type Route<H> = (&'static str, &'static [Method], H);
+/// A path, the methods that it takes, and what handles it. A `*` stands for one segment.
+pub type Route<H> = (&'static str, &'static [Method], H);
+
+pub const GET: &[Method] = &[Method::GET];
+pub const POST: &[Method] = &[Method::POST];
+pub const PUT: &[Method] = &[Method::PUT];
+pub const DELETE: &[Method] = &[Method::DELETE];
+
+fn fits(pattern: &str, path: &str) -> bool {
+    if !pattern.contains('*') {
+        return pattern == path;
+    }
+    let mut segments = path.split('/');
+    let fits = |part| segments.next().is_some_and(|s| s == part || (part == "*" && !s.is_empty()));
+    pattern.split('/').all(fits) && segments.next().is_none()
+}
 
 /// Finds the handler, or else gives the response: a redirect for a near miss, or an error.
-pub(crate) fn route<H: Copy>(
-    routes: &[Route<H>],
-    method: &Method,
-    uri: &Uri,
-) -> Result<H, Box<Response>> {
+pub fn route<H: Copy>(routes: &[Route<H>], method: &Method, uri: &Uri) -> Result<H, Box<Response>> {
     let find = |path: &str| {
-        routes.iter().find(|(pattern, ..)| match pattern.strip_suffix('*') {
-            Some(prefix) => path
-                .strip_prefix(prefix)
-                .is_some_and(|rest| !rest.is_empty() && !rest.contains('/')),
-            None => *pattern == path,
-        })
+        routes.iter().find(|(pattern, methods, _)| fits(pattern, path) && methods.contains(method))
     };
-    let (mut response, name, value) = if let Some((_, methods, handler)) = find(uri.path()) {
-        if methods.contains(method) {
-            return Ok(*handler);
-        }
+    if let Some((.., handler)) = find(uri.path()) {
+        return Ok(*handler);
+    }
+    let others = routes.iter().filter(|(pattern, ..)| fits(pattern, uri.path()));
+    let methods: Vec<_> = others.flat_map(|(_, methods, _)| *methods).collect();
+    let (mut response, name, value) = if !methods.is_empty() {
         let response = match *method {
             Method::OPTIONS => plain(""),
             _ => ApiError(StatusCode::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED".into()).into(),
         };
-        let allowed: Vec<_> = methods.iter().map(Method::as_str).chain(["OPTIONS"]).collect();
+        let allowed: Vec<_> = methods.into_iter().map(Method::as_str).chain(["OPTIONS"]).collect();
         (response, ALLOW, allowed.join(", "))
     } else {
         let segments = uri.path().split('/').filter(|segment| !segment.is_empty());
         let tidy =
             segments.flat_map(|segment| ["/", segment]).collect::<String>().to_ascii_lowercase();
-        if !find(&tidy).is_some_and(|(_, methods, _)| methods.contains(method)) {
+        if find(&tidy).is_none() {
             return Err(Box::new(ApiError::not_found("NOT_FOUND").into()));
         }
         let status = match *method {
@@ -131,7 +138,7 @@ pub(crate) fn route<H: Copy>(
 }
 
 /// The only place that parameters come from: a body is never read as a form.
-pub(crate) struct Query<'a>(&'a str);
+pub struct Query<'a>(&'a str);
 
 impl<'a> Query<'a> {
     pub fn of(uri: &'a Uri) -> Result<Self, ApiError> {
@@ -167,7 +174,7 @@ impl<'a> Query<'a> {
 }
 
 /// Reads a body as it comes. One that is, or claims to be, over `limit` gets 413 and `code`.
-pub(crate) async fn read_body(
+pub async fn read_body(
     mut body: Incoming,
     limit: u64,
     code: &'static str,
@@ -192,7 +199,7 @@ pub(crate) async fn read_body(
 }
 
 /// Answers one connection's requests. After `stop`, the one in hand is the last.
-pub(crate) async fn serve<F: Future<Output = Response>>(
+pub async fn serve<F: Future<Output = Response>>(
     stream: Box<dyn Stream>,
     stop: &CancellationToken,
     answer: impl Fn(Request<Incoming>) -> F,
@@ -216,5 +223,5 @@ pub(crate) async fn serve<F: Future<Output = Response>>(
         _ = connection.await;
         return;
     }
-    weirmq_access::linger(connection.into_parts().io.into_inner()).await;
+    crate::linger(connection.into_parts().io.into_inner()).await;
 }
