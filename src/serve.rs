@@ -132,10 +132,10 @@ impl Serve {
                 Durability::Sync => weirmq_engine::Durability::Sync,
                 Durability::Write => weirmq_engine::Durability::Write,
             },
-            sizes: Sizes::for_volume(space.total),
             min_free_disk: self.min_free_disk.unwrap_or_default().as_u64(),
             ephemeral_depth: self.protocols.nsq.mem_queue_size,
             node_id,
+            ..Settings::new(Sizes::for_volume(space.total))
         };
         Ok(Broker::open(Arc::new(disk), settings)?)
     }

@@ -22,7 +22,9 @@ mod state;
 mod subjects;
 mod time;
 
-pub use broker::{Broker, Driver, Log, ReadError, TopicMaker};
+pub use broker::{
+    Broker, Driver, Image, Log, Opened, ReadError, Replica, TopicMaker, Writer, blocking,
+};
 pub use checkpoint::{Snapshot, Written};
 pub use delivery::{Deliveries, Delivery};
 pub use engine::{

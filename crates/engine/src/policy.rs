@@ -121,7 +121,7 @@ fn dead_topics(template: &str, topic: &Pattern) -> Result<Pattern, String> {
 }
 
 /// One namespace's policies, by name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Policies(pub BTreeMap<Arc<str>, Arc<Policy>>);
 
 impl Policies {

@@ -1,3 +1,5 @@
+use std::time::{Duration, SystemTime};
+
 use weirmq_store::{Durability, Sizes};
 
 #[derive(Clone, Copy, Debug)]
@@ -10,11 +12,19 @@ pub struct Settings {
     pub ephemeral_depth: u64,
     /// 0 to 1023. It keeps this node's message ids apart from other nodes'.
     pub node_id: u16,
+    /// The time since the Unix epoch.
+    pub wall_clock: fn() -> Duration,
 }
 
 impl Settings {
     pub fn new(sizes: Sizes) -> Self {
-        let durability = Durability::Sync;
-        Self { durability, sizes, min_free_disk: 0, ephemeral_depth: 10_000, node_id: 0 }
+        Self {
+            durability: Durability::Sync,
+            sizes,
+            min_free_disk: 0,
+            ephemeral_depth: 10_000,
+            node_id: 0,
+            wall_clock: || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        }
     }
 }

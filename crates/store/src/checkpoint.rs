@@ -4,16 +4,22 @@
 //! durable checkpoint has stopped naming it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
 use crate::codec::{self, Reader};
 use crate::disk::{Access, BLOCK};
 use crate::file::{Dir, Name};
 use crate::{Index, Result, SegmentId, SegmentWriter, Sizes};
 
-#[derive(Default)]
+pub type Note = Arc<[u8]>;
+
+#[derive(Clone, Default)]
 pub(crate) struct Manifest {
     pub index: Index,
-    last_segment: u64,
+    /// What a replica group knows of itself at that index. A single node has none.
+    pub note: Note,
+    pub last_segment: u64,
     /// Each with its length.
     pub segments: BTreeMap<SegmentId, u64>,
 }
@@ -21,15 +27,15 @@ pub(crate) struct Manifest {
 impl Manifest {
     /// Decodes a checkpoint file, leaving the engine's state in `reader`.
     pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        let (_term, index, last_segment): (u64, _, _) =
-            (reader.get()?, Index(reader.get()?), reader.get()?);
+        let (note, index, last_segment) =
+            (reader.bytes()?.into(), Index(reader.get()?), reader.get()?);
         let segments = reader.list(|reader| Some((SegmentId(reader.get()?), reader.get()?)))?;
-        Some(Self { index, last_segment, segments })
+        Some(Self { index, note, last_segment, segments })
     }
 
-    fn encode(&self, out: &mut Vec<u8>) {
-        let term = 0;
-        for field in [term, self.index.0, self.last_segment, self.segments.len() as u64] {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        codec::put_bytes(out, &self.note);
+        for field in [self.index.0, self.last_segment, self.segments.len() as u64] {
             codec::put(out, field);
         }
         for (id, &len) in &self.segments {
@@ -53,6 +59,8 @@ pub struct Checkpoints {
     pub(crate) sizes: Sizes,
     pub(crate) manifest: Manifest,
     pub(crate) reserve: Reserve,
+    /// The segments of a checkpoint that is on its way from another node.
+    pub(crate) expected: BTreeSet<SegmentId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,6 +77,16 @@ impl Checkpoints {
         self.manifest.index
     }
 
+    pub fn note(&self) -> &Note {
+        &self.manifest.note
+    }
+
+    /// Numbers new segments from a random start. In a group, one number then means one content on
+    /// every node, and a node that catches up is sent only the segments that it lacks.
+    pub fn number_at_random(&mut self) {
+        self.manifest.last_segment = RandomState::new().hash_one(self.manifest.index) >> 2;
+    }
+
     /// The segments in use, each with its length.
     pub fn segments(&self) -> &BTreeMap<SegmentId, u64> {
         &self.manifest.segments
@@ -83,6 +101,7 @@ impl Checkpoints {
     pub fn write(
         &mut self,
         index: Index,
+        note: &Note,
         build: impl FnOnce(&mut SegmentWriter) -> Result<(Vec<u8>, BTreeSet<SegmentId>)>,
     ) -> Result<Vec<SegmentId>> {
         let id = SegmentId(self.manifest.last_segment + 1);
@@ -91,7 +110,7 @@ impl Checkpoints {
             let (mut segments, unused): (BTreeMap<_, _>, BTreeMap<_, _>) =
                 self.manifest.segments.iter().partition(|(id, _)| used.contains(id));
             segments.extend(writer.finish()?.map(|len| (id, len)));
-            let manifest = Manifest { index, last_segment: id.0, segments };
+            let manifest = Manifest { index, note: note.clone(), last_segment: id.0, segments };
             manifest.write(&self.dir, &state)?;
             self.manifest = manifest;
             Ok(unused.into_keys().collect())
@@ -103,7 +122,11 @@ impl Checkpoints {
         written
     }
 
+    /// Removes an unused segment, unless another node's checkpoint has brought it back into use.
     pub fn remove(&self, segment: SegmentId) -> Result<()> {
+        if self.manifest.segments.contains_key(&segment) || self.expected.contains(&segment) {
+            return Ok(());
+        }
         self.dir.remove(Name::Segment(segment.0))
     }
 

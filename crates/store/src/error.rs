@@ -26,9 +26,19 @@ pub enum Error {
     Missing { path: PathBuf },
     #[error("{path} has format version {found}, which this release cannot read; use a newer Weir")]
     Version { path: PathBuf, found: u32 },
+    #[error(
+        "{dir} belongs to a replica group; start it with --peers, or make it a single node's with \
+         `weir cluster detach`"
+    )]
+    InGroup { dir: PathBuf },
 }
 
 impl Error {
+    /// Whether something that was stored is not there as it was written.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. } | Self::Missing { .. })
+    }
+
     /// Whether the same step can succeed once there is room. A failed sync never can.
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};

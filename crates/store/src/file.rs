@@ -21,8 +21,10 @@ pub(crate) enum Name {
     Checkpoint,
     /// The list of journal files and epochs.
     Layout,
-    /// A file about to replace one of the two above.
-    New,
+    /// A node's identity and vote in a replica group.
+    Member,
+    /// A file about to be renamed into place. Each kind has its own, since each has its own writer.
+    New(u64),
     Journal(u64),
     Segment(u64),
     Reserve,
@@ -34,9 +36,19 @@ impl Name {
     fn parse(text: &str) -> Option<Self> {
         let number = text.rsplit('.').next().and_then(|n| n.parse().ok()).unwrap_or(0);
         use Name::*;
-        [Checkpoint, Layout, New, Reserve, Journal(number), Segment(number), Cut(number)]
-            .into_iter()
-            .find(|name| name.to_string() == text)
+        let numbered = [New, Journal, Segment, Cut].map(|name| name(number));
+        let mut all = [Checkpoint, Layout, Member, Reserve].into_iter().chain(numbered);
+        all.find(|name| name.to_string() == text)
+    }
+
+    /// Where it is written before it gets this name.
+    pub(crate) fn draft(self) -> Self {
+        Self::New(match self {
+            Self::Checkpoint => 1,
+            Self::Layout => 2,
+            Self::Member => 3,
+            _ => 4,
+        })
     }
 
     /// What ties a checksum to this file.
@@ -53,7 +65,8 @@ impl fmt::Display for Name {
         match self {
             Self::Checkpoint => write!(f, "weir.checkpoint"),
             Self::Layout => write!(f, "weir.layout"),
-            Self::New => write!(f, "weir.new"),
+            Self::Member => write!(f, "weir.member"),
+            Self::New(kind) => write!(f, "weir.new.{kind}"),
             Self::Journal(number) => write!(f, "weir.journal.{number:06}"),
             Self::Segment(number) => write!(f, "weir.segment.{number:06}"),
             Self::Reserve => write!(f, "weir.reserve"),
@@ -80,14 +93,14 @@ impl Dir {
         Error::Damaged { path: self.path(name), at, what }
     }
 
-    fn failed(&self, action: &'static str, name: Name, cause: io::Error) -> Error {
+    pub(crate) fn failed(&self, action: &'static str, name: Name, cause: io::Error) -> Error {
         match cause.kind() {
             ErrorKind::NotFound => Error::Missing { path: self.path(name) },
             _ => Error::Io { action, path: self.path(name), cause },
         }
     }
 
-    fn dir_failed(&self, action: &'static str, cause: io::Error) -> Error {
+    pub(crate) fn dir_failed(&self, action: &'static str, cause: io::Error) -> Error {
         Error::Io { action, path: self.0.path().into(), cause }
     }
 
@@ -149,10 +162,15 @@ impl Dir {
         let mut bytes = header(name, HEADER_LEN + content.len() as u64 + 4);
         bytes.extend_from_slice(content);
         codec::put_checksum(&mut bytes, HEADER_LEN as usize, name.number(), HEADER_LEN);
-        let file = self.open(Name::New, Access::Create)?;
-        file.write_at(0, &bytes).inspect_err(|_| _ = self.remove(Name::New))?;
-        file.sync()?;
-        let renamed = self.0.rename(&Name::New.to_string(), &name.to_string());
+        let draft = self.open(name.draft(), Access::Create)?;
+        draft.write_at(0, &bytes).inspect_err(|_| _ = self.remove(draft.name))?;
+        self.put_in_place(&draft, name)
+    }
+
+    /// Durably gives a draft its name.
+    pub(crate) fn put_in_place(&self, draft: &File, name: Name) -> Result<()> {
+        draft.sync()?;
+        let renamed = self.0.rename(&draft.name.to_string(), &name.to_string());
         renamed.map_err(|cause| self.failed("replace", name, cause))?;
         self.sync_names()
     }
@@ -180,7 +198,7 @@ pub(crate) struct File {
 impl File {
     pub(crate) fn read_at(&self, at: u64, buffer: &mut [u8]) -> Result<()> {
         self.inner.read_at(at, buffer).map_err(|cause| match cause.kind() {
-            ErrorKind::UnexpectedEof => self.dir.damaged(self.name, at, "the file is cut short"),
+            ErrorKind::UnexpectedEof => self.damaged(at, "the file is cut short"),
             _ => self.dir.failed("read", self.name, cause),
         })
     }
@@ -190,7 +208,7 @@ impl File {
         let mut bytes = vec![0; len as usize];
         self.read_at(at, &mut bytes)?;
         let content = codec::verified(&bytes, self.name.number(), at).map(<[u8]>::len);
-        bytes.truncate(content.ok_or_else(|| self.dir.damaged(self.name, at, "bad checksum"))?);
+        bytes.truncate(content.ok_or_else(|| self.damaged(at, "bad checksum"))?);
         Ok(bytes)
     }
 
@@ -205,9 +223,13 @@ impl File {
         }
     }
 
+    pub(crate) fn damaged(&self, at: u64, what: &'static str) -> Error {
+        self.dir.damaged(self.name, at, what)
+    }
+
     /// For bytes that pass their checksum and still make no sense.
     pub(crate) fn unintelligible(&self, at: u64) -> Error {
-        self.dir.damaged(self.name, at, "the content is not valid")
+        self.damaged(at, "the content is not valid")
     }
 
     pub(crate) fn write_at(&self, at: u64, bytes: &[u8]) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Opening a data directory: first read and check everything, and only then change anything.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::checkpoint::{Manifest, Reserve};
@@ -7,7 +8,7 @@ use crate::disk::Disk;
 use crate::file::{Dir, Name};
 use crate::journal::Scan;
 use crate::{
-    Checkpoints, Durability, Journal, JournalFiles, Result, SegmentId, SegmentReader, Sizes,
+    Checkpoints, Durability, Journal, JournalFiles, Place, Result, SegmentId, SegmentReader, Sizes,
 };
 
 /// An open data directory, in parts that different threads can own.
@@ -18,6 +19,8 @@ pub struct Store {
     pub segments: Arc<SegmentReader>,
     /// The journal that no checkpoint covers.
     pub replayed_bytes: u64,
+    /// In a group, the entries after the checkpoint. They have been checked and not applied.
+    pub unapplied: Vec<Place>,
 }
 
 /// A data directory that has been read and not yet written to.
@@ -32,7 +35,8 @@ pub struct Recovery {
 
 impl Recovery {
     /// Has `restore` decode the checkpoint's state (empty on a new node), then hands `apply` each
-    /// journal entry after it. Both answer `None` to bytes that make no sense.
+    /// journal entry after it. Both answer `None` to bytes that make no sense. A group's entries
+    /// are not applied, since only the group knows which of them are committed.
     pub fn replay<S>(
         disk: Arc<dyn Disk>,
         sizes: Sizes,
@@ -41,10 +45,10 @@ impl Recovery {
     ) -> Result<(Self, S)> {
         let dir = Dir(disk);
         let names = dir.list()?;
-        if names.iter().all(|&name| name == Name::New) {
+        if names.iter().all(|&name| matches!(name, Name::New(_))) {
             Scan::create(&dir)?;
         }
-        if names.iter().all(|&name| matches!(name, Name::New | Name::Layout)) {
+        if names.iter().all(|&name| matches!(name, Name::New(_) | Name::Layout)) {
             // Fails if the layout tells of files that are gone.
             Scan::new(dir.clone(), Manifest::default().index)?;
             Manifest::default().write(&dir, &[])?;
@@ -61,7 +65,8 @@ impl Recovery {
             }
         }
         let mut scan = Scan::new(dir.clone(), manifest.index)?;
-        scan.replay(|entry| apply(&mut state, entry))?;
+        let in_group = !manifest.note.is_empty();
+        scan.replay(|entry| if in_group { Some(()) } else { apply(&mut state, entry) })?;
         let segments = Arc::new(SegmentReader::new(dir.clone(), sizes.segment_cache()));
         Ok((Self { dir, sizes, names, manifest, scan, segments }, state))
     }
@@ -70,29 +75,36 @@ impl Recovery {
         &self.segments
     }
 
+    pub fn is_in_group(&self) -> bool {
+        !self.manifest.note.is_empty()
+    }
+
     /// Clears away what a crash left half done, and opens the directory for writing.
     pub fn resume(self, durability: Durability) -> Result<Store> {
+        let in_group = self.is_in_group();
         let Self { dir, sizes, names, manifest, scan, segments } = self;
         // After a kill, the checkpoint just read may not be durable under its name yet.
         dir.sync_names()?;
         let reserve = dir.len(Name::Reserve).map_or(Reserve::None, Reserve::Held);
         for name in names {
             let left_over = match name {
-                Name::New => true,
+                Name::New(_) => true,
                 Name::Journal(number) => !scan.lists(number),
                 Name::Segment(number) => !manifest.segments.contains_key(&SegmentId(number)),
-                Name::Checkpoint | Name::Layout | Name::Reserve | Name::Cut(_) => false,
+                _ => false,
             };
             if left_over {
                 dir.remove(name)?;
             }
         }
-        let mut checkpoints = Checkpoints { dir, sizes, manifest, reserve };
+        let expected = BTreeSet::new();
+        let mut checkpoints = Checkpoints { dir, sizes, manifest, reserve, expected };
         if checkpoints.free_space()? < sizes.unsynced() {
             checkpoints.spend_reserve()?;
         }
-        let replayed_bytes = scan.replayed_bytes();
+        let (replayed_bytes, unapplied) =
+            if in_group { (0, scan.places()?) } else { (scan.replayed_bytes(), Vec::new()) };
         let (journal, journal_files) = scan.resume(sizes, durability)?;
-        Ok(Store { journal, journal_files, checkpoints, segments, replayed_bytes })
+        Ok(Store { journal, journal_files, checkpoints, segments, replayed_bytes, unapplied })
     }
 }

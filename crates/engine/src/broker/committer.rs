@@ -4,7 +4,6 @@ use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use weirmq_store::Result;
 
 use super::{Broker, Log};
 use crate::{Engine, Signal};
@@ -15,7 +14,7 @@ const TICK: Duration = Duration::from_millis(25);
 /// while publishes come this close together, it stays awake between them.
 const LINGER: Duration = Duration::from_micros(80);
 
-pub(super) async fn run(broker: Broker, mut log: impl Log, stop: Signal) -> Result<()> {
+pub(super) async fn run<L: Log>(broker: Broker, mut log: L, stop: Signal) -> Result<(), L::Error> {
     let engine = &broker.0.engine;
     let work = engine.lock().outbox.signal.clone();
     let mut tick = pin!(sleep(TICK));
@@ -45,7 +44,7 @@ pub(super) async fn run(broker: Broker, mut log: impl Log, stop: Signal) -> Resu
             ticking = true;
         }
         if urgent {
-            let is_brisk = last_commit.elapsed() < LINGER;
+            let is_brisk = L::IS_LOCAL && last_commit.elapsed() < LINGER;
             // Lets every connection that has something to read join this entry.
             tokio::task::yield_now().await;
             wrote_this_tick |= commit(&broker, &mut log).await?;
@@ -66,7 +65,7 @@ pub(super) async fn run(broker: Broker, mut log: impl Log, stop: Signal) -> Resu
 }
 
 /// Commits the next entry, and says whether there was one.
-async fn commit(broker: &Broker, log: &mut impl Log) -> Result<bool> {
+async fn commit<L: Log>(broker: &Broker, log: &mut L) -> Result<bool, L::Error> {
     let Some(entry) = Engine::next_entry(&mut broker.0.engine.lock()) else { return Ok(false) };
     let index = entry.index;
     log.append(entry).await?;

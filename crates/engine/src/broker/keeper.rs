@@ -23,8 +23,10 @@ pub(super) struct Keeper {
     broker: Broker,
     checkpoints: Arc<Mutex<Checkpoints>>,
     files: Arc<JournalFiles>,
+    /// A group keeps journal behind a checkpoint for members that lag, and releases it itself.
+    in_group: bool,
     /// Unused segments, behind the readers that may still be on their way to them.
-    retired: VecDeque<(Weak<()>, Vec<SegmentId>)>,
+    pub retired: VecDeque<(Weak<()>, Vec<SegmentId>)>,
     /// The last index seen committed, and when it first was.
     activity: (Index, Instant),
     next_reclaim: Instant,
@@ -34,11 +36,17 @@ pub(super) struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(broker: Broker, checkpoints: Checkpoints, files: Arc<JournalFiles>) -> Self {
+    pub fn new(
+        broker: Broker,
+        checkpoints: Checkpoints,
+        files: Arc<JournalFiles>,
+        in_group: bool,
+    ) -> Self {
         Self {
             broker,
             checkpoints: Arc::new(Mutex::new(checkpoints)),
             files,
+            in_group,
             retired: VecDeque::new(),
             activity: (Index::default(), Instant::now()),
             next_reclaim: Instant::now() + RECLAIM_PAUSE,
@@ -47,14 +55,17 @@ impl Keeper {
         }
     }
 
-    pub async fn run(mut self, stop: Signal) -> Result<()> {
-        let work = self.broker.0.engine.lock().housekeeping.signal.clone();
+    /// Others may take turns with the keeper between its rounds.
+    pub async fn run(shared: Arc<tokio::sync::Mutex<Self>>, stop: Signal) -> Result<()> {
+        let work = shared.lock().await.broker.0.engine.lock().housekeeping.signal.clone();
         loop {
-            self.round().await?;
-            let idle = self.activity.1.elapsed() > IDLE && !self.low;
-            let pause = if idle || self.stuck { IDLE_ROUND } else { BUSY_ROUND };
+            let mut keeper = shared.lock().await;
+            keeper.round().await?;
+            let (idle, stuck) = (keeper.activity.1.elapsed() > IDLE && !keeper.low, keeper.stuck);
+            drop(keeper);
+            let pause = if idle || stuck { IDLE_ROUND } else { BUSY_ROUND };
             let called =
-                async { if self.stuck { std::future::pending().await } else { work.wait().await } };
+                async { if stuck { std::future::pending().await } else { work.wait().await } };
             tokio::select! {
                 biased;
                 () = stop.wait() => return Ok(()),
@@ -65,7 +76,9 @@ impl Keeper {
 
     async fn round(&mut self) -> Result<()> {
         let (committed, full, may_reclaim) = self.broker.with(|engine, _| {
-            (engine.outbox.committed(), engine.needs_checkpoint(), engine.housekeeping.may_reclaim)
+            let full = engine.needs_checkpoint()
+                || self.broker.if_leading(|leading| leading.needs_checkpoint()) == Some(true);
+            (engine.outbox.committed(), full, engine.housekeeping.may_reclaim)
         });
         if committed != self.activity.0 {
             self.activity = (committed, Instant::now());
@@ -86,7 +99,7 @@ impl Keeper {
         self.tidy(shrink).await
     }
 
-    async fn checkpoint(&mut self) -> Result<()> {
+    pub async fn checkpoint(&mut self) -> Result<()> {
         let started = Instant::now();
         let snapshot = self.broker.with(|engine, _| engine.snapshot());
         // Keeps the engine from spending more than a fiftieth of its time on such snapshots.
@@ -98,8 +111,14 @@ impl Keeper {
         let segments = self.broker.0.segments.clone();
         match self.on_disk(move |checkpoints, _| snapshot.write(checkpoints, &segments)).await {
             Ok(written) => {
-                let readers = self.broker.with(|engine, _| engine.install(&written));
-                self.files.release(written.index);
+                let readers = self.broker.with(|engine, _| {
+                    let readers = engine.install(&written);
+                    self.broker.if_leading(|leading| leading.keep_up_with(engine, &written));
+                    readers
+                });
+                if !self.in_group {
+                    self.files.release(written.index);
+                }
                 self.retired.push_back((readers, written.unused));
                 self.stuck = false;
             }
@@ -141,7 +160,9 @@ impl Keeper {
         });
         let free = free.await?;
         let disk = self.broker.with(|engine, _| {
-            engine.set_free_disk(if self.stuck { 0 } else { free });
+            let free = if self.stuck { 0 } else { free };
+            engine.set_free_disk(free);
+            self.broker.if_leading(|leading| leading.set_free_disk(free));
             engine.check_disk(0)
         });
         match (std::mem::replace(&mut self.low, disk.is_err()), disk) {
@@ -152,7 +173,7 @@ impl Keeper {
         Ok(())
     }
 
-    fn on_disk<T: Send + 'static, F>(&self, work: F) -> impl Future<Output = T> + use<T, F>
+    pub fn on_disk<T: Send + 'static, F>(&self, work: F) -> impl Future<Output = T> + use<T, F>
     where
         F: FnOnce(&mut Checkpoints, &JournalFiles) -> T + Send + 'static,
     {

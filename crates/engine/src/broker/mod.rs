@@ -5,21 +5,28 @@ mod committer;
 mod keeper;
 mod log;
 mod operate;
+mod replica;
 mod streams;
+mod transfer;
+mod writer;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use keeper::Keeper;
-use log::LocalLog;
 pub use log::Log;
 use parking_lot::Mutex;
+pub use replica::{Opened, Replica};
 pub use streams::ReadError;
 use tokio::task::JoinError;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+pub use transfer::Image;
 use weirmq_store::disk::Disk;
 use weirmq_store::{Error, Index, Result, Runs, SegmentReader, Store};
+pub use writer::Writer;
 
 use crate::{
     ConsumerId, Declined, Deliveries, Engine, MessageId, Now, Refusal, Settings, Settlement,
@@ -36,9 +43,28 @@ pub struct Broker(Arc<Shared>);
 struct Shared {
     engine: Mutex<Engine>,
     segments: Arc<SegmentReader>,
-    started: Instant,
+    clock: Clock,
     /// The first damage found in a segment since start-up.
     damage: Mutex<Option<String>>,
+    /// On a replica whose node leads, the broker that serves. It is locked after the engine.
+    leading: Mutex<Option<Broker>>,
+    ended: CancellationToken,
+}
+
+#[derive(Clone, Copy)]
+struct Clock {
+    started: Instant,
+    wall: fn() -> Duration,
+}
+
+impl Clock {
+    fn start(settings: &Settings) -> Self {
+        Self { started: Instant::now(), wall: settings.wall_clock }
+    }
+
+    fn now(self) -> Now {
+        Now { wall: (self.wall)(), steady: self.started.elapsed() }
+    }
 }
 
 /// The broker's own work. Nothing is confirmed unless it is being [run](Self::run).
@@ -47,28 +73,33 @@ pub struct Driver {
     store: Store,
 }
 
-fn now(started: Instant) -> Now {
-    let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Now { wall, steady: started.elapsed() }
-}
-
 impl Broker {
     /// How long messages that cannot be read from disk wait before they are tried again.
     const UNREADABLE_RETRY: Duration = Duration::from_secs(30);
 
     /// Recovers what is on `disk`, blocking meanwhile.
     pub fn open(disk: Arc<dyn Disk>, settings: Settings) -> Result<(Self, Driver)> {
-        let started = Instant::now();
-        let (engine, store) = Engine::open(disk, settings, now(started))?;
-        let (engine, segments) = (Mutex::new(engine), store.segments.clone());
-        let broker = Self(Arc::new(Shared { engine, segments, started, damage: Mutex::default() }));
+        let clock = Clock::start(&settings);
+        let (engine, store) = Engine::open(disk, settings, clock.now())?;
+        let broker = Self::new(engine, store.segments.clone(), clock);
         Ok((broker.clone(), Driver { broker, store }))
+    }
+
+    fn new(engine: Engine, segments: Arc<SegmentReader>, clock: Clock) -> Self {
+        Self(Arc::new(Shared {
+            engine: Mutex::new(engine),
+            segments,
+            clock,
+            damage: Mutex::default(),
+            leading: Mutex::default(),
+            ended: CancellationToken::new(),
+        }))
     }
 
     /// Takes a turn at the engine. Everybody else waits, so `work` should do little.
     pub fn with<T>(&self, work: impl FnOnce(&mut Engine, Now) -> T) -> T {
         let mut engine = self.0.engine.lock();
-        work(&mut engine, now(self.0.started))
+        work(&mut engine, self.now())
     }
 
     /// Takes a turn, then waits until what it changed is durable.
@@ -155,12 +186,45 @@ impl Broker {
     }
 
     pub fn now(&self) -> Now {
-        now(self.0.started)
+        self.0.clock.now()
+    }
+
+    /// The first damage that was found in a segment.
+    pub fn damage(&self) -> Option<String> {
+        self.0.damage.lock().clone()
+    }
+
+    /// Cancelled once nothing more will be committed. A task that waits for a commit, and that
+    /// nobody else will end, has to end on this.
+    pub fn ended(&self) -> CancellationToken {
+        self.0.ended.child_token()
+    }
+
+    /// Commits to `log` and does the broker's timed work, until `stop` resolves and what is
+    /// outstanding has been written.
+    pub async fn drive<L: Log>(
+        &self,
+        log: L,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), L::Error> {
+        let _ended = self.0.ended.drop_guard_ref();
+        let stop_committer = Signal::default();
+        let mut committer = spawn(committer::run(self.clone(), log, stop_committer.clone()));
+        let _timed = [
+            spawn(self.clone().fire_timers()),
+            spawn(self.clone().carry_loads()),
+            spawn(self.clone().trim_streams()),
+        ];
+        tokio::select! {
+            () = stop => stop_committer.raise(),
+            outcome = &mut committer => return joined(outcome).await,
+        }
+        joined(committer.await).await
     }
 
     /// What is wrong, if anything.
     pub fn health(&self) -> Result<(), String> {
-        self.0.damage.lock().clone().map_or(Ok(()), Err)?;
+        self.damage().map_or(Ok(()), Err)?;
         self.0.engine.lock().check_disk(0).map_err(|low| low.to_string())
     }
 
@@ -181,7 +245,10 @@ impl Broker {
     async fn fire_timers(self) {
         let signal = self.0.engine.lock().timers.signal.clone();
         loop {
-            match self.with(Engine::fire_timers).and_then(|next| self.0.started.checked_add(next)) {
+            match self
+                .with(Engine::fire_timers)
+                .and_then(|next| self.0.clock.started.checked_add(next))
+            {
                 Some(next) if next <= Instant::now() => tokio::task::yield_now().await,
                 Some(next) => _ = tokio::time::timeout_at(next, signal.wait()).await,
                 None => signal.wait().await,
@@ -195,42 +262,34 @@ impl Driver {
     /// means that the disk cannot be trusted, and the process should end.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { broker, store } = self;
-        let (stop_keeper, stop_committer) = (Signal::default(), Signal::default());
-        let log = LocalLog::new(store.journal, store.journal_files.clone(), &broker);
-        let keeper = Keeper::new(broker.clone(), store.checkpoints, store.journal_files);
-        let mut committer =
-            tokio::spawn(committer::run(broker.clone(), log, stop_committer.clone()));
-        let mut keeper = tokio::spawn(keeper.run(stop_keeper.clone()));
-        let tasks = [
-            committer.abort_handle(),
-            keeper.abort_handle(),
-            tokio::spawn(broker.clone().fire_timers()).abort_handle(),
-            tokio::spawn(broker.clone().carry_loads()).abort_handle(),
-            tokio::spawn(broker.trim_streams()).abort_handle(),
-        ];
-
-        let work = async {
-            let stop = async {
-                stop.await;
-                stop_keeper.raise();
-                std::future::pending().await
+        let log = Writer::new(store.journal, store.journal_files.clone(), &broker);
+        let keeper = Keeper::new(broker.clone(), store.checkpoints, store.journal_files, false);
+        let (stop_keeper, keeper_stopped) = (Signal::default(), Signal::default());
+        let mut keeping = spawn(Keeper::run(Arc::new(keeper.into()), stop_keeper.clone()));
+        let driving = broker.drive(log, keeper_stopped.wait());
+        // The keeper stops first: it may be waiting for a commit.
+        let stopping = async {
+            let outcome = tokio::select! {
+                () = stop => {
+                    stop_keeper.raise();
+                    keeping.await
+                }
+                outcome = &mut keeping => outcome,
             };
-            // The keeper goes first: it may be waiting for a commit.
-            tokio::select! {
-                outcome = stop => outcome,
-                outcome = &mut committer => joined(outcome).await,
-                outcome = &mut keeper => joined(outcome).await,
-            }?;
-            stop_committer.raise();
-            joined(committer.await).await
+            joined(outcome).await.map(|()| keeper_stopped.raise())
         };
-        let outcome = work.await;
-        tasks.iter().for_each(|task| task.abort());
-        outcome
+        tokio::try_join!(driving, stopping).map(drop)
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+fn spawn<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> AbortOnDropHandle<T> {
+    AbortOnDropHandle::new(tokio::spawn(task))
+}
+
+/// Does `work` on a thread that may wait for the disk.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     joined(tokio::task::spawn_blocking(work).await).await
 }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use weirmq_store::{
-    Checkpoints, Error, Extent, Index, Result, Run, SegmentId, SegmentReader, SegmentWriter, Sizes,
+    Checkpoints, Extent, Index, Note, Result, Run, SegmentId, SegmentReader, SegmentWriter, Sizes,
 };
 
 use crate::Engine;
@@ -17,6 +17,7 @@ use crate::state::Topic;
 /// The durable state at one index.
 pub struct Snapshot {
     index: Index,
+    note: Note,
     sizes: Sizes,
     journal_bytes: u64,
     shared: Vec<u8>,
@@ -50,7 +51,8 @@ impl Engine {
         let durable = self.state.topic_ids().filter(|&id| self.state.is_logged(id));
         let topics = durable.map(|id| TopicSnapshot { id, state: self.state.topics[&id].clone() });
         let (sizes, journal_bytes) = (self.settings.sizes, self.housekeeping.journal_bytes);
-        Snapshot { index, sizes, journal_bytes, shared, topics: topics.collect() }
+        let note = self.housekeeping.group_note.clone();
+        Snapshot { index, note, sizes, journal_bytes, shared, topics: topics.collect() }
     }
 }
 
@@ -68,8 +70,7 @@ impl Snapshot {
         let mut written = self.write_moving(&sparse, &needed, checkpoints, reader);
         if let Err(error) = &written
             && !sparse.is_empty()
-            && (error.is_disk_full()
-                || matches!(error, Error::Damaged { .. } | Error::Missing { .. }))
+            && (error.is_disk_full() || error.is_damage())
         {
             tracing::warn!("left sparse segments as they are: {error}");
             return self.write_moving(&BTreeSet::new(), &needed, checkpoints, reader);
@@ -122,7 +123,7 @@ impl Snapshot {
         reader: &SegmentReader,
     ) -> Result<Written> {
         let (mut topics, mut image_bytes) = (Vec::new(), 0);
-        let unused = checkpoints.write(self.index, |writer| {
+        let unused = checkpoints.write(self.index, &self.note, |writer| {
             let (mut image, mut used) = (self.shared.clone(), BTreeSet::new());
             for (topic, needed) in self.topics.iter().zip(needed) {
                 let extents = topic.write(needed, sparse, writer, reader)?;

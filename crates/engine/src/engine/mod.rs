@@ -47,8 +47,7 @@ pub use repair::{Paused, Redrive};
 pub use routing::{Route, Terms};
 pub use stats::{ChannelStats, ConsumerStats, TopicStats};
 use timers::Timers;
-use weirmq_store::disk::Disk;
-use weirmq_store::{Index, Recovery, Result, Run, Runs, Store};
+use weirmq_store::{Index, Run, Runs};
 
 use crate::checkpoint::Housekeeping;
 use crate::ids::{ChannelId, ConsumerId, IdMap, Offset, TopicId};
@@ -105,28 +104,20 @@ impl LiveTopic {
 const STOPPED: &str = "stopped";
 
 impl Engine {
-    /// Recovers what is on `disk`. If anything there is damaged, nothing is changed.
-    pub fn open(disk: Arc<dyn Disk>, settings: Settings, now: Now) -> Result<(Self, Store)> {
-        let (recovery, state) =
-            Recovery::replay(disk, settings.sizes, State::restore, State::replay)?;
-        // All of a small backlog is checked now. The rest of a large one is checked as it is read,
-        // so that start-up does not grow with it.
-        let mut budget = settings.sizes.journal();
-        let mut extents: Vec<_> = state.topics.values().flat_map(|t| &*t.messages.stored).collect();
-        extents.sort_by_key(|extent| extent.segment);
-        for extent in extents {
-            let Some(left) = budget.checked_sub(extent.size.max(16 << 10)) else { break };
-            budget = left;
-            recovery.segments().scan(extent, |_, _| Ok(()))?;
-        }
-
-        let store = recovery.resume(settings.durability)?;
-        let mut engine = Self {
+    /// An engine with no queues, whose log ends at `last`. It can only follow that log until
+    /// [`Self::rebuild_queues`].
+    pub(crate) fn new(
+        settings: Settings,
+        state: State,
+        last: Index,
+        housekeeping: Housekeeping,
+    ) -> Self {
+        Self {
             settings,
             state,
-            outbox: Outbox::after(store.journal.last_index()),
+            outbox: Outbox::after(last),
             timers: Timers::default(),
-            housekeeping: Housekeeping::new(&store)?,
+            housekeeping,
             porter: Porter::default(),
             topics: IdMap::default(),
             queues: IdMap::default(),
@@ -136,12 +127,10 @@ impl Engine {
             held_back: Vec::new(),
             name_watch: None,
             routes_version: Arc::default(),
-        };
-        engine.rebuild_queues(now);
-        Ok((engine, store))
+        }
     }
 
-    fn rebuild_queues(&mut self, now: Now) {
+    pub(crate) fn rebuild_queues(&mut self, now: Now) {
         let crashed = self.bookmark(STOPPED).is_none();
         self.set_bookmark(STOPPED, &[]);
         for id in self.state.topic_ids().collect::<Vec<_>>() {

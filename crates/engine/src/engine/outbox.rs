@@ -55,6 +55,11 @@ impl Outbox {
         }
     }
 
+    /// For an engine that decides nothing, and follows a log that has reached `last`.
+    pub fn skip_to(&mut self, last: Index) {
+        (self.open.index, self.last_urgent, self.committed) = (last.next(), last, last);
+    }
+
     pub fn last_urgent(&self) -> Index {
         self.last_urgent
     }

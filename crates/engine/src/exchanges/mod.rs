@@ -51,13 +51,14 @@ pub struct Binding {
     pub arguments: Arc<[u8]>,
 }
 
+#[derive(Clone)]
 struct Exchange {
     spec: ExchangeSpec,
     by_key: BTreeMap<Arc<[u8]>, BTreeSet<Arc<Binding>>>,
     patterns: Patterns,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Exchanges {
     by_name: BTreeMap<Arc<str>, Exchange>,
     by_destination: BTreeMap<Destination, BTreeSet<Arc<Binding>>>,

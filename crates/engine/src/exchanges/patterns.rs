@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Patterns {
     children: HashMap<Box<[u8]>, Patterns>,
     /// The key that ends here.

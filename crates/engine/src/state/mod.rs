@@ -14,6 +14,7 @@ use std::sync::Arc;
 pub(crate) use messages::{Messages, Place};
 pub(crate) use progress::Progress;
 pub(crate) use topic::{Channel, Topic};
+use weirmq_store::Extent;
 use weirmq_store::codec::Reader;
 
 use crate::exchanges::{Destination, Exchanges};
@@ -23,7 +24,7 @@ use crate::record::Record;
 
 pub(crate) type Names = BTreeMap<Arc<str>, TopicId>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct State {
     pub topics: IdMap<TopicId, Topic>,
     /// By namespace.
@@ -77,16 +78,24 @@ impl State {
         self.names.values().flat_map(Names::values).copied()
     }
 
+    /// Where the messages on disk are, by segment.
+    pub fn extents(&self) -> Vec<&Extent> {
+        let mut all: Vec<_> = self.topics.values().flat_map(|t| &*t.messages.stored).collect();
+        all.sort_by_key(|extent| extent.segment);
+        all
+    }
+
     pub fn channel(&self, id: ChannelId) -> Option<&Channel> {
         self.topics.get(&id.topic)?.channels.get(&id.number)
     }
 
-    /// Applies a journal entry's bytes.
-    pub fn replay(&mut self, entry: &[u8]) -> Option<()> {
+    /// Applies a journal entry's bytes, and shows `seen` each record.
+    pub fn replay(&mut self, entry: &[u8], mut seen: impl FnMut(&Record)) -> Option<()> {
         let (mut reader, mut earlier) = (Reader(entry), None);
         while !reader.is_empty() {
             let record = Record::decode(&mut reader, earlier.as_ref())?;
             self.apply(&record)?;
+            seen(&record);
             if let Record::Publish { run, .. } = record {
                 earlier = Some(run);
             }

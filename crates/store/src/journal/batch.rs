@@ -10,10 +10,10 @@ const MAGIC: [u8; 8] = *b"weir-bat";
 const FIELDS: usize = 6;
 pub(super) const HEADER_LEN: usize = MAGIC.len() + 8 * FIELDS + 4;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Header {
     pub epoch: u64,
-    /// The leader's term; 0 on a node that has never been in a group.
+    /// The leader's term; 0 on a single node.
     pub term: u64,
     pub index: Index,
     /// Everything up to here was synced before this batch was written.

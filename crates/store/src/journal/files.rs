@@ -23,7 +23,7 @@ pub struct JournalFiles {
     dir: Dir,
     sizes: Sizes,
     durability: Durability,
-    /// Held during I/O, so never taken by the journal.
+    /// Held during I/O, so never taken for an append.
     layout: Mutex<Layout>,
     pub(super) pool: Mutex<Pool>,
 }

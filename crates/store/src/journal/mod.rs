@@ -5,6 +5,7 @@
 mod batch;
 mod files;
 mod layout;
+mod place;
 mod scan;
 
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use std::sync::Arc;
 use batch::{Buffer, Header};
 use files::JournalFile;
 pub use files::JournalFiles;
+use layout::Layout;
+pub use place::Place;
 pub(crate) use scan::Scan;
 
 use crate::Result;
@@ -66,13 +69,35 @@ impl Journal {
     ///
     /// It may be called again after an error only if that [is a full disk](crate::Error::is_disk_full).
     pub fn append(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Result<Index> {
-        let written = self.write(encode);
-        written.inspect_err(|error| self.files.pool.lock().starved = error.is_disk_full())?;
-        self.last = self.last.next();
+        self.add(0, encode)?;
         if self.durability == Durability::Sync {
             self.sync()?;
         }
         Ok(self.last)
+    }
+
+    /// The same for a replica group: the entry has a term, can be read back, and is not synced.
+    pub fn put(&mut self, term: u64, entry: &[u8]) -> Result<Place> {
+        let header = self.add(term, |out| out.extend_from_slice(entry))?;
+        Ok(Place::new(self.current.file.clone(), self.at - header.size(), header))
+    }
+
+    /// Durably makes `last` the end of the journal. Entries after it are disowned. If it is beyond
+    /// the end, a durable checkpoint must cover it.
+    pub fn end_at(&mut self, last: Index) -> Result<()> {
+        self.sync()?;
+        let begin = |layout: &mut Layout| layout.begin_epoch(last.next(), Index::default());
+        self.epoch = self.files.change_layout(begin)?;
+        (self.last, self.synced, self.sealed) = (last, last, last);
+        let filled = &mut self.files.pool.lock().filled;
+        filled.iter_mut().for_each(|(end, _)| *end = last.min(*end));
+        Ok(())
+    }
+
+    fn add(&mut self, term: u64, encode: impl FnOnce(&mut Vec<u8>)) -> Result<Header> {
+        self.write(term, encode)
+            .inspect_err(|error| self.files.pool.lock().starved = error.is_disk_full())
+            .inspect(|header| self.last = header.index)
     }
 
     /// Syncs, then records that it has. With no batch after it, only a seal lets recovery tell
@@ -80,7 +105,7 @@ impl Journal {
     pub fn seal(&mut self) -> Result<()> {
         if self.sealed < self.last {
             self.sync()?;
-            self.write(|_| {})?;
+            self.write(0, |_| {})?;
             self.current.file.sync()?;
             self.sealed = self.last;
             self.buffer.release();
@@ -88,11 +113,11 @@ impl Journal {
         Ok(())
     }
 
-    fn write(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+    fn write(&mut self, term: u64, encode: impl FnOnce(&mut Vec<u8>)) -> Result<Header> {
         let entry = self.buffer.fill(encode);
         let header = Header {
             epoch: self.epoch,
-            term: 0,
+            term,
             index: self.last.next(),
             synced: self.synced,
             len: entry.len() as u64,
@@ -103,7 +128,7 @@ impl Journal {
         file.write_at(self.at, self.buffer.finish(&header, file.name.number(), self.at))?;
         self.at += header.size();
         self.current.len = self.current.len.max(self.at);
-        Ok(())
+        Ok(header)
     }
 
     /// Moves to a spare file if this one is full. With none ready the file grows instead, which is
@@ -131,7 +156,7 @@ impl Journal {
         }
     }
 
-    fn sync(&mut self) -> Result<()> {
+    pub fn sync(&mut self) -> Result<()> {
         if self.synced < self.last {
             self.unsynced.drain(..).try_for_each(|file| file.sync())?;
             self.current.file.sync()?;

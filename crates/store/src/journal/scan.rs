@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use super::batch::{Buffer, HEADER_LEN, Header};
 use super::layout::Layout;
-use super::{Durability, Index, Journal, JournalFiles};
+use super::{Durability, Index, Journal, JournalFiles, Place};
 use crate::disk::{Access, BLOCK};
 use crate::file::{self, Dir, File, Name};
 use crate::{Error, Result, Sizes};
@@ -136,6 +136,14 @@ impl Scan {
 
     pub fn replayed_bytes(&self) -> u64 {
         self.replayed().map(|batch| batch.header.size()).sum()
+    }
+
+    pub fn places(&self) -> Result<Vec<Place>> {
+        let open =
+            |&number| Ok((number, self.dir.open(Name::Journal(number), Access::WriteDirect)?));
+        let files = self.files.keys().map(open).collect::<Result<BTreeMap<_, _>>>()?;
+        let place = |batch: &Batch| Place::new(files[&batch.file].clone(), batch.at, batch.header);
+        Ok(self.replayed().map(place).collect())
     }
 
     /// Says where the first bad entry is, or should be.

@@ -18,7 +18,7 @@ type Block = Arc<[(u64, Run)]>;
 
 /// Reads messages back from segments, for any number of threads.
 pub struct SegmentReader {
-    dir: Dir,
+    pub(crate) dir: Dir,
     indexes: Mutex<Cache<BlockIndex>>,
     blocks: Mutex<Cache<Block>>,
 }
