@@ -27,7 +27,7 @@ export const cert = (name) => join(scratch, name);
 export async function serve(...flags) {
   const own = ["--data-path", mkdtempSync(join(scratch, "data-"))];
   own.push("--discovery-tcp-address=", "--discovery-http-address=", "--amqps-address=");
-  own.push("--http-address=127.0.0.1:0", "--https-address=127.0.0.1:0");
+  own.push("--http-address=127.0.0.1:0", "--https-address=127.0.0.1:0", "--admin-address=");
   let child, exited;
   const broker = {
     tcp: "127.0.0.1:0",

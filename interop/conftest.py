@@ -30,6 +30,7 @@ class Broker:
             "--discovery-tcp-address=",
             "--discovery-http-address=",
             "--amqps-address=",
+            "--admin-address=",
         ]
         self.tcp = self.kubemq = self.amqp = "127.0.0.1:0"
         self.start()

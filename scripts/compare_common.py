@@ -48,6 +48,7 @@ class Settings:
             "kubemq",
             "amqp",
             "amqps",
+            "admin",
         ]
         command = [str(self.weir), "serve", f"--bind={self.host}", f"--data-path={home / 'data'}"]
         for port in ports:

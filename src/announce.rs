@@ -18,6 +18,7 @@ pub fn greet(
     nsq: &weirmq_nsq::Server,
     kubemq: &weirmq_kubemq::Server,
     amqp: &weirmq_amqp::Server,
+    admin: &weirmq_admin::Server,
 ) {
     let mut text = format!("{headline}\n\n");
     for (name, listener) in nsq_listeners(nsq) {
@@ -33,7 +34,9 @@ pub fn greet(
             if kubemq.has_tls() { "TLS" } else { "gRPC" }
         );
     }
-    for (name, listener) in [("AMQP", &amqp.plain), ("AMQPS", &amqp.secure)] {
+    for (name, listener) in
+        [("AMQP", &amqp.plain), ("AMQPS", &amqp.secure), ("Admin", &admin.listener)]
+    {
         listener.iter().for_each(|listener| _ = writeln!(text, "  {name:13} {listener}"));
     }
     let http = match nsq.requires_https() {

@@ -2,6 +2,7 @@
 
 mod announce;
 mod cli;
+mod front_ends;
 mod import;
 mod links;
 mod logging;

@@ -15,19 +15,22 @@ pub struct Protocols {
     pub kubemq: weirmq_kubemq::Options,
     #[command(flatten)]
     pub amqp: weirmq_amqp::Options,
+    #[command(flatten)]
+    pub admin: weirmq_admin::Options,
 }
 
 impl Protocols {
     /// The flags that `weir serve` has and `nsqd` has not.
     pub fn beyond_nsqd() -> Command {
         let command = BuiltInLookupOptions::augment_args(Command::new(""));
-        weirmq_amqp::Options::augment_args(weirmq_kubemq::Options::augment_args(command))
+        let command = weirmq_kubemq::Options::augment_args(command);
+        weirmq_admin::Options::augment_args(weirmq_amqp::Options::augment_args(command))
     }
 
     /// Every protocol reaches the same messages. So once one asks clients to prove who they are,
     /// those that do not open only the addresses that are given.
     pub fn choose_listeners(&mut self, bind: &str, as_nsqd: bool) {
-        let Self { nsq, lookupd, kubemq, amqp } = self;
+        let Self { nsq, lookupd, kubemq, amqp, admin } = self;
         if as_nsqd {
             return;
         }
@@ -48,6 +51,7 @@ impl Protocols {
             ("kubemq-address", &mut kubemq.kubemq_address, any && !by_jwt),
             ("amqp-address", &mut amqp.amqp_address, (any && !by_users) || needs_tls),
             ("amqps-address", &mut amqp.amqps_address, any && !by_users),
+            ("admin-address", &mut admin.admin_address, any || needs_tls),
         ] {
             if bypasses && address.is_none() {
                 *address = Some(String::new());
@@ -63,11 +67,16 @@ impl Protocols {
         kubemq.kubemq_address.get_or_insert_with(|| host_port(bind, 50000));
         amqp.amqp_address.get_or_insert_with(|| host_port(bind, 5672));
         amqp.amqps_address.get_or_insert_with(|| host_port(bind, 5671));
+        admin.admin_address.get_or_insert_with(|| host_port(bind, 4171));
     }
 
     /// What `/config` answers for the protocols other than NSQ.
     pub fn config_keys(&self) -> Map<String, Value> {
-        let all = [serde_json::to_value(&self.kubemq), serde_json::to_value(&self.amqp)];
+        let all = [
+            serde_json::to_value(&self.kubemq),
+            serde_json::to_value(&self.amqp),
+            serde_json::to_value(&self.admin),
+        ];
         all.into_iter()
             .flatten()
             .filter_map(|options| options.as_object().cloned())

@@ -16,6 +16,7 @@ use weirmq_store::Sizes;
 use weirmq_store::disk::{Disk, OsDisk};
 
 use crate::announce::{greet, log_listeners, nsq_listeners};
+use crate::front_ends::FrontEnds;
 use crate::import;
 use crate::logging::{self, Logs};
 use crate::protocols::Protocols;
@@ -95,16 +96,24 @@ impl Serve {
             let amqp = weirmq_amqp::Server::bind(
                 self.protocols.amqp.clone(),
                 tls,
-                broker,
+                broker.clone(),
                 nsq.topic_maker(),
             )?;
-            self.announce(&nsq, &kubemq, &amqp);
+            let node = weirmq_admin::Node {
+                broker,
+                topics: nsq.topic_maker(),
+                clients: Arc::default(),
+                front_ends: Box::new(FrontEnds(kubemq.inside())),
+            };
+            let admin = weirmq_admin::Server::bind(&self.protocols.admin, node)?;
+            self.announce(&nsq, &kubemq, &amqp, &admin);
             tokio::spawn(logs.follow(nsq.log_level()));
             // Tasks of their own, so that accepting stays on the threads that serve.
-            let ((), (), ()) = tokio::try_join!(
+            let ((), (), (), ()) = tokio::try_join!(
                 tokio::spawn(nsq.run(stop.clone())),
                 tokio::spawn(kubemq.run(stop.clone())),
-                tokio::spawn(amqp.run(stop.clone()))
+                tokio::spawn(amqp.run(stop.clone())),
+                tokio::spawn(admin.run(stop.clone()))
             )?;
             Ok(())
         })
@@ -155,7 +164,13 @@ impl Serve {
         all
     }
 
-    fn announce(&self, nsq: &Server, kubemq: &weirmq_kubemq::Server, amqp: &weirmq_amqp::Server) {
+    fn announce(
+        &self,
+        nsq: &Server,
+        kubemq: &weirmq_kubemq::Server,
+        amqp: &weirmq_amqp::Server,
+        admin: &weirmq_admin::Server,
+    ) {
         let promise = match self.durability {
             Durability::Sync => "every confirm is synced",
             Durability::Write => "confirms are NOT synced: a power cut can lose messages",
@@ -171,6 +186,7 @@ impl Serve {
             nsq,
             kubemq,
             amqp,
+            admin,
         );
     }
 }

@@ -55,6 +55,7 @@ pub struct Weir {
     pub kubemq: String,
     pub amqp: String,
     pub amqps: String,
+    pub admin: String,
 }
 
 impl Weir {
@@ -96,6 +97,7 @@ impl Weir {
             kubemq: any(),
             amqp: any(),
             amqps: any(),
+            admin: any(),
         }
     }
 
@@ -133,6 +135,7 @@ impl Weir {
             &mut self.kubemq,
             &mut self.amqp,
             &mut self.amqps,
+            &mut self.admin,
         ];
         for address in [&mut self.tcp, &mut self.http, &mut self.https].into_iter().chain(others) {
             *address = address.replace("127.0.0.1:", &host);
@@ -159,6 +162,7 @@ impl Weir {
         self.kubemq = self.announced("KubeMQ").unwrap_or_default();
         self.amqp = self.announced("AMQP").unwrap_or_default();
         self.amqps = self.announced("AMQPS").unwrap_or_default();
+        self.admin = self.announced("Admin").unwrap_or_default();
         Ok(())
     }
 
@@ -174,6 +178,7 @@ impl Weir {
             command.args(["--discovery-http-address", &self.lookupd_http]);
             command.args(["--kubemq-address", &self.kubemq]);
             command.args(["--amqp-address", &self.amqp, "--amqps-address", &self.amqps]);
+            command.args(["--admin-address", &self.admin]);
         }
         command.args(&self.flags);
         command

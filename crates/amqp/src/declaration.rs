@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 use weirmq_engine::{ChannelRules, DeadLetterExchange, Overflow, Retention};
-use weirmq_wire::amqp::{Table, Value};
+use weirmq_wire::amqp::{Put, Table, Value, age};
 
 use crate::fault::{Result, precondition};
 
@@ -25,6 +25,12 @@ const KINDS: [(Kind, &str); 3] =
 const CLASSIC: u8 = Kind::Classic as u8;
 const QUORUM: u8 = Kind::Quorum as u8;
 const STREAM: u8 = Kind::Stream as u8;
+
+impl Kind {
+    fn name(self) -> &'static str {
+        KINDS.into_iter().find(|known| known.0 == self).map_or("", |known| known.1)
+    }
+}
 
 enum Form {
     Integer(i64, i64),
@@ -98,15 +104,6 @@ impl Form {
         };
         (!good).then(|| format!("it must be {wanted}"))
     }
-}
-
-/// Such as `7D`.
-pub(crate) fn age(text: &str) -> Option<Duration> {
-    const DAY: u64 = 86_400;
-    let units = [('Y', 365 * DAY), ('M', 30 * DAY), ('D', DAY), ('h', 3600), ('m', 60), ('s', 1)];
-    let seconds =
-        |(unit, each): (char, u64)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(each);
-    units.into_iter().find_map(seconds).filter(|&seconds| seconds > 0).map(Duration::from_secs)
 }
 
 #[derive(Clone, Copy)]
@@ -189,12 +186,17 @@ impl<'a> Declaration<'a> {
         })
     }
 
+    /// With its kind among them.
+    pub fn all_arguments(&self) -> BytesMut {
+        let mut out = BytesMut::from(self.arguments.0);
+        out.put_entry("x-queue-type", Value::text(self.kind.name()));
+        out
+    }
+
     pub fn check_same(&self, current: &Declaration<'_>, what: &str) -> Result {
-        let kind =
-            |kind| KINDS.into_iter().find(|known| known.0 == kind).map_or("", |known| known.1);
         same("durable", what, self.durable, current.durable)?;
         same("auto_delete", what, self.auto_delete, current.auto_delete)?;
-        same("x-queue-type", what, kind(self.kind), kind(current.kind))?;
+        same("x-queue-type", what, self.kind.name(), current.kind.name())?;
         let shown = |arguments: Table<'_>, key| {
             arguments.get(key).map_or("none".into(), |value| format!("'{value}'"))
         };

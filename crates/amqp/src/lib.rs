@@ -4,6 +4,7 @@
 mod batch;
 mod connection;
 mod declaration;
+mod definitions;
 mod fault;
 mod login;
 mod node;
@@ -13,5 +14,6 @@ mod server;
 mod session;
 mod unacked;
 
+pub use definitions::{declaration, declare};
 pub use options::Options;
 pub use server::Server;

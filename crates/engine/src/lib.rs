@@ -41,6 +41,6 @@ pub use record::{Entry, Lifetime};
 pub use rules::{Cause, ChannelRules, DeadLetterExchange, Label, Overflow, Retention, Rules};
 pub use settings::Settings;
 pub use signal::Signal;
-pub use subjects::{Fanout, Subjects, Subscriber};
+pub use subjects::{Fanout, SubjectStats, Subjects, Subscriber};
 pub use time::Now;
 pub use weirmq_store::{Durability, Index, Message, Run, Runs};

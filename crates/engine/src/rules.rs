@@ -54,8 +54,12 @@ impl Label {
     }
 
     pub fn of(run: &Run) -> Self {
-        let decoded = run.label.as_deref().and_then(|label| Self::decode(&mut Reader(label)));
-        decoded.unwrap_or_default()
+        run.label.as_deref().map(Self::from_bytes).unwrap_or_default()
+    }
+
+    /// From a run's label, as it is stored.
+    pub fn from_bytes(label: &[u8]) -> Self {
+        Self::decode(&mut Reader(label)).unwrap_or_default()
     }
 
     pub(crate) fn has_rules(&self) -> bool {

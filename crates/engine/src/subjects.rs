@@ -50,6 +50,20 @@ pub struct Fanout {
     pub dropped: u64,
 }
 
+/// What a subject has carried since the process started, as its front end has counted.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct SubjectStats {
+    pub kind: &'static str,
+    pub name: String,
+    pub subscribers: u64,
+    /// In Unix milliseconds.
+    pub last_active_at: Option<u64>,
+    pub message_count: u64,
+    pub message_bytes: u64,
+    pub delivered_count: u64,
+    pub dropped_count: u64,
+}
+
 impl Mailbox {
     fn has_room(&self) -> bool {
         self.size < self.capacity
@@ -75,6 +89,17 @@ impl Node {
         let (token, rest) = first_token(subject);
         for (pattern, rest) in [(token, rest), ("*", rest), (">", None)] {
             self.children.get_mut(pattern).into_iter().for_each(|child| child.visit(rest, deliver));
+        }
+    }
+
+    /// `prefix` is the tokens that lead here, each with its dot.
+    fn count(&self, prefix: &str, counts: &mut Vec<(String, u64)>) {
+        for (token, child) in &self.children {
+            let subscribers: usize = child.groups.values().map(VecDeque::len).sum();
+            counts.extend(
+                (subscribers > 0).then(|| (format!("{prefix}{token}"), subscribers as u64)),
+            );
+            child.count(&format!("{prefix}{token}."), counts);
         }
     }
 
@@ -110,6 +135,13 @@ impl Subjects {
             .fold(root, |node, token| node.children.entry(token.into()).or_default());
         node.groups.entry(group.into()).or_default().push_back(mailbox.clone());
         Subscriber { subjects: self.clone(), pattern: pattern.into(), group: group.into(), mailbox }
+    }
+
+    /// How many there are of each pattern, in no order.
+    pub fn subscribers(&self) -> Vec<(String, u64)> {
+        let mut counts = Vec::new();
+        self.0.lock().count("", &mut counts);
+        counts
     }
 
     /// `subject` must have no wildcard.

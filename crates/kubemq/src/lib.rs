@@ -12,6 +12,7 @@ mod channels;
 mod error;
 mod events;
 mod grpc;
+mod inside;
 mod names;
 mod node;
 mod options;
@@ -23,5 +24,6 @@ mod server;
 mod service;
 mod store;
 
+pub use inside::Inside;
 pub use options::Options;
 pub use server::{Config, Server, StartError};

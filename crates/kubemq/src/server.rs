@@ -86,6 +86,10 @@ impl Server {
         Ok(Self { node, listener })
     }
 
+    pub fn inside(&self) -> crate::Inside {
+        crate::Inside(self.node.clone())
+    }
+
     pub fn has_tls(&self) -> bool {
         self.node.tls.is_some()
     }

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use bytes::{BufMut, BytesMut};
 use prost::Message;
 
-use crate::amqp::Envelope;
+use crate::amqp::{Envelope, Properties, Reader, Table};
 use crate::kubemq::{EventReceive, QueueMessage};
 
 /// Fields of a `QueueMessage`.
@@ -28,6 +28,27 @@ pub fn put_queue(out: &mut BytesMut, fields: &QueueMessage) {
 pub fn put_event(out: &mut BytesMut, fields: &EventReceive) {
     out.put_u8(KUBEMQ_EVENT);
     fields.encode_raw(out);
+}
+
+/// Whether a publisher could have sent them, for attributes that come by some other way.
+pub fn are_sound(attributes: &[u8]) -> bool {
+    let envelope = |bytes| {
+        let mut reader = Reader(bytes);
+        reader.short().and(reader.short())?;
+        Table::checked(Properties::parse(reader.0)?.headers().0)
+    };
+    match attributes {
+        [] => true,
+        [KUBEMQ_QUEUE, fields @ ..] => QueueMessage::decode(fields).is_ok(),
+        [KUBEMQ_EVENT, fields @ ..] => EventReceive::decode(fields).is_ok(),
+        [AMQP | AMQP_DEAD, rest @ ..] => envelope(rest).is_ok(),
+        [AMQP_BLIND, rest @ ..] => {
+            let mut reader = Reader(rest);
+            reader.long().and_then(Table::checked).is_ok()
+                && matches!(reader.0, [AMQP | AMQP_DEAD, rest @ ..] if envelope(rest).is_ok())
+        }
+        _ => false,
+    }
 }
 
 /// Whether they are a `QueueMessage`'s own, and so include its id.

@@ -7,12 +7,12 @@ use weirmq_engine::{
     ChannelId, ConsumerId, Engine, LeaseTerms, MessageId, Now, Offset, Settlement, Signal,
     Subscriber, TopicId,
 };
-use weirmq_wire::amqp::{Put, Table, Value, method};
+use weirmq_wire::amqp::{self, Put, Table, Value, method};
 
 use super::publish::{REPLY_TO, reply_token};
 use super::queues::{Queue, not_for_streams};
 use super::{Call, Session};
-use crate::declaration::{self, Declaration, Kind, LONGEST_TTL};
+use crate::declaration::{Declaration, Kind, LONGEST_TTL};
 use crate::fault::{Code, Result, precondition};
 use crate::node::generated;
 
@@ -72,8 +72,7 @@ fn stream_start(
     now: Now,
 ) -> Result<Start> {
     let Some(asked) = asked else { return Ok(Start::Offset(kept.end)) };
-    let ago =
-        asked.as_str().and_then(declaration::age).map(|age| now.wall.saturating_sub(age).as_secs());
+    let ago = asked.as_str().and_then(amqp::age).map(|age| now.wall.saturating_sub(age).as_secs());
     Ok(match (asked.as_str(), asked.as_integer(), asked.as_timestamp().or(ago)) {
         (Some("first"), ..) => Start::Offset(kept.start),
         (Some("last"), ..) => Start::Offset(kept.end.saturating_sub(1)),

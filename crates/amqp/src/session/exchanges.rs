@@ -9,13 +9,6 @@ use super::{Call, Session};
 use crate::declaration::same;
 use crate::fault::{Code, Fault, Result, precondition};
 
-const KINDS: [(ExchangeKind, &str); 4] = [
-    (ExchangeKind::Direct, "direct"),
-    (ExchangeKind::Fanout, "fanout"),
-    (ExchangeKind::Topic, "topic"),
-    (ExchangeKind::Headers, "headers"),
-];
-
 pub(crate) fn no_exchange(name: &str, vhost: &str) -> Fault {
     Code::NotFound.because(format_args!("no exchange '{name}' in vhost '{vhost}'"))
 }
@@ -31,9 +24,8 @@ fn named(name: &str) -> Result<String> {
 }
 
 fn check_same(asked: &ExchangeSpec, current: &ExchangeSpec, what: &str) -> Result {
-    let kind = |spec: &ExchangeSpec| KINDS[spec.kind as usize].1;
     let alternate = |spec: &ExchangeSpec| spec.alternate.as_deref().unwrap_or("none").to_owned();
-    same("type", what, kind(asked), kind(current))?;
+    same("type", what, asked.kind.name(), current.kind.name())?;
     same("durable", what, asked.durable, current.durable)?;
     same("auto_delete", what, asked.auto_delete, current.auto_delete)?;
     same("internal", what, asked.internal, current.internal)?;
@@ -76,7 +68,7 @@ impl Session {
             if passive {
                 return current.map(drop).ok_or_else(|| no_exchange(name, &vhost));
             }
-            let Some((kind, _)) = KINDS.into_iter().find(|known| known.1 == kind) else {
+            let Some(kind) = ExchangeKind::named(kind) else {
                 return precondition(format_args!("unknown exchange type '{kind}'"));
             };
             let alternate = match arguments.get("alternate-exchange").map(Value::as_str) {
@@ -155,14 +147,8 @@ impl Session {
                 Err(_) if !present => return Ok(()),
                 ends => ends?,
             };
-            let is_mode = |mode: Value<'_>| {
-                matches!(mode.as_str(), Some("all" | "any" | "all-with-x" | "any-with-x"))
-            };
-            if kind == ExchangeKind::Headers
-                && present
-                && !arguments.get("x-match").is_none_or(is_mode)
-            {
-                return precondition("x-match must be one of all, any, all-with-x, any-with-x");
+            if kind == ExchangeKind::Headers && present {
+                Binding::check_match(arguments).or_else(precondition)?;
             }
             let binding = Binding {
                 source: source.into(),

@@ -3,13 +3,14 @@
 //! Names are matched only when a policy changes or something is created. What a topic or channel
 //! gets from its policies is a record of its own, so messages meet no pattern.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Engine, Urgency};
 use crate::Now;
 use crate::exchanges::ExchangeSpec;
 use crate::ids::{ChannelId, ROOT, STORES, TopicId};
-use crate::policy::{Applied, Policy};
+use crate::policy::{Applied, Policies, Policy};
 use crate::record::{Lifetime, Record};
 
 impl Engine {
@@ -62,14 +63,20 @@ impl Engine {
         find().unwrap_or_default()
     }
 
-    /// The names of the policies that apply to a topic or to any of its channels.
-    pub fn policies_in(&self, topic: TopicId) -> Vec<Arc<str>> {
-        let places = self.channels_of(topic).into_iter().map(Some).chain([None]);
-        let mut names: Vec<_> =
-            places.flat_map(|channel| self.applied(topic, channel).names).collect();
-        names.sort();
-        names.dedup();
-        names
+    /// How many topics each of a namespace's policies applies to, or to some channel of.
+    pub fn policy_reach(&self, namespace: &str) -> BTreeMap<Arc<str>, u64> {
+        let (mut reach, none) = (BTreeMap::new(), Policies::default());
+        let policies = self.state.policies.get(namespace).unwrap_or(&none);
+        let topics = self.state.names(namespace).values().map(|id| &self.state.topics[id]);
+        for topic in topics.filter(|topic| !topic.lifetime.is_ephemeral()) {
+            for (name, policy) in policies.of_topic(&topic.name) {
+                let channel = policy.channel();
+                if channel.is_all() || topic.channel_names.keys().any(|name| channel.fits(name)) {
+                    *reach.entry(name.clone()).or_default() += 1;
+                }
+            }
+        }
+        reach
     }
 
     pub(super) fn govern_topic(&mut self, topic: TopicId) {

@@ -117,6 +117,34 @@ impl Engine {
         Some(ConsumerStats { id, channel, window, in_flight: consumer.leases.count() })
     }
 
+    pub fn topic_count(&self, namespace: &str) -> usize {
+        self.state.names(namespace).len()
+    }
+
+    /// All that a channel has yet to finish, wherever it stands.
+    pub fn unfinished(&self, id: ChannelId) -> u64 {
+        let all =
+            self.state.channel(id).into_iter().flat_map(|c| c.progress.unfinished(0..Offset::MAX));
+        all.map(|(offsets, _)| offsets.end - offsets.start).sum()
+    }
+
+    /// What would be lost with the node, apart from what streams keep.
+    pub fn undelivered(&self) -> u64 {
+        let of_topic = |(&id, topic): (&TopicId, &Topic)| {
+            let channels = topic.channels.iter().filter(|(_, c)| c.lifetime == Lifetime::Durable);
+            let own = if topic.retention.is_some() { 0..0 } else { topic.held() };
+            let unfinished =
+                channels.map(|(&number, _)| self.unfinished(ChannelId { topic: id, number }));
+            own.end - own.start + unfinished.sum::<u64>()
+        };
+        self.state
+            .topics
+            .iter()
+            .filter(|(_, topic)| topic.lifetime == Lifetime::Durable)
+            .map(of_topic)
+            .sum()
+    }
+
     pub fn free_disk(&self) -> u64 {
         self.housekeeping.free_disk
     }

@@ -23,6 +23,18 @@ pub enum ExchangeKind {
     Headers = 3,
 }
 
+impl ExchangeKind {
+    pub fn name(self) -> &'static str {
+        ["direct", "fanout", "topic", "headers"][self as usize]
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers]
+            .into_iter()
+            .find(|kind| kind.name() == name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExchangeSpec {
     pub kind: ExchangeKind,
@@ -242,6 +254,15 @@ impl ExchangeSpec {
 }
 
 impl Binding {
+    /// Whether a headers exchange could match on these arguments.
+    pub fn check_match(arguments: Table<'_>) -> Result<(), &'static str> {
+        let is_mode = |mode: Value<'_>| {
+            matches!(mode.as_str(), Some("all" | "any" | "all-with-x" | "any-with-x"))
+        };
+        let is_known = arguments.get("x-match").is_none_or(is_mode);
+        is_known.then_some(()).ok_or("x-match must be one of all, any, all-with-x, any-with-x")
+    }
+
     /// The queue that it is stored with, if it leads to one.
     pub(crate) fn topic(&self) -> TopicId {
         if let Destination::Queue(topic) = self.destination { topic } else { TopicId::NONE }

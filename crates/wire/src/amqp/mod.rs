@@ -3,6 +3,7 @@
 mod death;
 mod fields;
 mod frame;
+mod json;
 mod message;
 pub mod method;
 mod properties;
@@ -15,6 +16,7 @@ pub use frame::{
     PROTOCOL_HEADER, begin_frame, end_frame, put_body, put_content_header, put_frame_head,
     put_method,
 };
+pub use json::{age, table_from_json};
 pub use message::Envelope;
 pub use properties::{Properties, Property};
 pub use table::{DEEPEST, Table, Value};

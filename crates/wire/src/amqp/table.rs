@@ -35,6 +35,12 @@ impl<'a> Table<'a> {
         self.entries().find(|(found, _)| *found == key.as_ref()).map(|(_, value)| value)
     }
 
+    pub fn to_json(self) -> serde_json::Map<String, serde_json::Value> {
+        let entry =
+            |(key, value): (_, Value<'_>)| (String::from_utf8_lossy(key).into(), value.to_json());
+        self.entries().map(entry).collect()
+    }
+
     /// Appends the entries whose keys are wanted.
     pub fn copy_to(self, out: &mut BytesMut, wanted: impl Fn(&[u8]) -> bool) {
         self.entries()
@@ -161,9 +167,7 @@ impl<'a> Value<'a> {
             .or_else(|| Some(self.as_float()?.into()))
             .or_else(|| Some(lossy(self.as_bytes()?).into()))
             .or_else(|| Some(self.as_array()?.map(Self::to_json).collect()))
-            .or_else(|| {
-                Some(self.as_table()?.entries().map(|(k, v)| (lossy(k), v.to_json())).collect())
-            })
+            .or_else(|| Some(self.as_table()?.to_json().into()))
             .unwrap_or_default()
     }
 }

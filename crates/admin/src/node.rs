@@ -1,0 +1,41 @@
+//! What the admin port is given of the rest of the node.
+
+use std::sync::Arc;
+
+use weirmq_access::Clients;
+use weirmq_engine::{
+    Broker, ChannelRules, Engine, Now, Retention, SubjectStats, TopicId, TopicMaker,
+};
+use weirmq_wire::amqp::Table;
+
+pub struct Node {
+    pub broker: Broker,
+    pub topics: TopicMaker,
+    pub clients: Arc<Clients>,
+    pub front_ends: Box<dyn FrontEnds>,
+}
+
+/// What only a protocol knows.
+pub trait FrontEnds: Send + Sync {
+    fn subjects(&self) -> Vec<SubjectStats>;
+
+    /// Whether a store may have this name.
+    fn check_store(&self, name: &str) -> Result<(), String>;
+
+    /// Gives the store of this name, created if need be.
+    fn store(&self, name: &str, engine: &mut Engine, now: Now) -> TopicId;
+
+    /// What declaring a queue like this comes to, or what is wrong with it. The flags are durable
+    /// and auto-delete.
+    fn declare(&self, flags: [bool; 2], arguments: Table<'_>) -> Result<Declared, String>;
+
+    /// The inverse, for what the engine has stored: the flags, and its arguments.
+    fn declaration(&self, stored: &[u8]) -> Option<([bool; 2], Vec<u8>)>;
+}
+
+pub struct Declared {
+    pub stored: Vec<u8>,
+    pub rules: ChannelRules,
+    /// Only a stream has one.
+    pub retention: Option<Retention>,
+}
