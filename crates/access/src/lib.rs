@@ -11,7 +11,7 @@ mod socket;
 mod tls;
 
 pub use clients::{Client, Clients, Details, Dismissal, Listed, Protocol};
-pub use listener::{Connection, ListenError, Listener, Peer, host_port, linger};
+pub use listener::{Connection, Descriptor, ListenError, Listener, Peer, host_port, linger, tune};
 pub use output::Output;
 pub use pass::{Forbidden, Pass};
 pub use rights::{Grant, Need, Right};

@@ -10,10 +10,10 @@ use std::{fmt, fs, io};
 use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpSocket, UnixListener};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use weirmq_wire::Stream;
 
 /// How long connections get to finish once the server is stopping.
@@ -42,11 +42,36 @@ pub struct ListenError {
 pub enum Listener {
     Tcp(TcpListener, SocketAddr),
     Unix(UnixListener, PathBuf),
+    /// Stands in for the listener at this address, which outlives it. See [`Listener::stand_in`].
+    Fed(mpsc::Receiver<Connection>, Option<SocketAddr>, String),
 }
 
 pub struct Connection {
     pub stream: Box<dyn Stream>,
     pub peer: Peer,
+    /// It came in at another member of a replica group.
+    pub is_relayed: bool,
+}
+
+/// The right to hold one socket open.
+pub struct Descriptor {
+    _slot: SemaphorePermit<'static>,
+}
+
+impl Descriptor {
+    pub fn take() -> Result<Self, &'static str> {
+        let slot = SLOTS.try_acquire();
+        let slot = slot.map_err(|_| "the limit on open files is near; raise it with ulimit -n")?;
+        Ok(Self { _slot: slot })
+    }
+}
+
+/// Sets a connection up to send at once, and to notice a host that vanishes even if its protocol
+/// has no heartbeats.
+pub fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(stream, true)?;
+    Ok(sockopt::set_tcp_keepidle(stream, KEEPALIVE)?)
 }
 
 /// Where a connection comes from; `None` for a unix socket.
@@ -107,63 +132,77 @@ impl Listener {
         match self {
             Self::Tcp(_, address) => Some(*address),
             Self::Unix(..) => None,
+            Self::Fed(_, address, _) => *address,
+        }
+    }
+
+    /// Gives a maker of listeners that pass for this one, and serve whatever they are sent. So in a
+    /// replica group a port stays open while the servers behind it come and go.
+    pub fn stand_in(&self) -> impl Fn() -> (mpsc::Sender<Connection>, Self) + Send + Sync + use<> {
+        let (address, shown) = (self.address(), self.to_string());
+        move || {
+            let (sender, receiver) = mpsc::channel(256);
+            (sender, Self::Fed(receiver, address, shown.clone()))
         }
     }
 
     /// Runs `serve` on a task of its own for each connection. After `stop`, it accepts no more
-    /// and gives those tasks a short while to end.
-    pub async fn run<F>(self, stop: &CancellationToken, serve: impl Fn(Connection) -> F)
+    /// and gives those tasks a short while to end. If it is dropped, they end at once.
+    pub async fn run<F>(mut self, stop: &CancellationToken, serve: impl Fn(Connection) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let tasks = TaskTracker::new();
-        while let Some((connection, slot)) = stop.run_until_cancelled(self.accept()).await {
-            let serving = Box::pin(serve(connection));
-            tasks.spawn(async move {
-                serving.await;
-                drop(slot);
-            });
+        let (mut tasks, mut reported) = (JoinSet::new(), false);
+        loop {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                Some(_) = tasks.join_next() => {}
+                (connection, descriptor) = self.accept(&mut reported) => {
+                    reported = false;
+                    let serving = Box::pin(serve(connection));
+                    tasks.spawn(async move {
+                        serving.await;
+                        drop(descriptor);
+                    });
+                }
+            }
         }
         drop(self);
-        tasks.close();
-        _ = tokio::time::timeout(GRACE, tasks.wait()).await;
+        _ = tokio::time::timeout(GRACE, async { while tasks.join_next().await.is_some() {} }).await;
     }
 
-    async fn accept(&self) -> (Connection, SemaphorePermit<'static>) {
-        let mut reported = false;
+    async fn accept(&mut self, reported: &mut bool) -> (Connection, Descriptor) {
         loop {
-            let why = match (self.accept_one().await, SLOTS.try_acquire()) {
-                (Ok(connection), Ok(slot)) => return (connection, slot),
-                (Ok(_), Err(_)) => {
-                    "the limit on open files is near; raise it with ulimit -n".into()
-                }
+            let why = match (self.accept_one().await, Descriptor::take()) {
+                (Ok(connection), Ok(descriptor)) => return (connection, descriptor),
+                (Ok(_), Err(why)) => why.into(),
                 (Err(error), _) => {
                     // The cause may last, and would otherwise be met in a busy loop.
                     tokio::time::sleep(Duration::from_millis(20)).await;
                     error.to_string()
                 }
             };
-            if !std::mem::replace(&mut reported, true) {
+            if !std::mem::replace(reported, true) {
                 tracing::warn!("refusing connections on {self}: {why}");
             }
         }
     }
 
-    async fn accept_one(&self) -> io::Result<Connection> {
-        Ok(match self {
+    async fn accept_one(&mut self) -> io::Result<Connection> {
+        let (stream, from): (Box<dyn Stream>, _) = match self {
             Self::Tcp(listener, _) => {
                 let (stream, from) = listener.accept().await?;
-                stream.set_nodelay(true)?;
-                // A host that vanishes is noticed even on a connection that has no heartbeats.
-                sockopt::set_socket_keepalive(&stream, true)?;
-                sockopt::set_tcp_keepidle(&stream, KEEPALIVE)?;
-                let from = SocketAddr::new(from.ip().to_canonical(), from.port());
-                Connection { stream: Box::new(stream), peer: Peer(Some(from)) }
+                tune(&stream)?;
+                (Box::new(stream), Some(SocketAddr::new(from.ip().to_canonical(), from.port())))
             }
-            Self::Unix(listener, _) => {
-                Connection { stream: Box::new(listener.accept().await?.0), peer: Peer(None) }
-            }
-        })
+            Self::Unix(listener, _) => (Box::new(listener.accept().await?.0), None),
+            Self::Fed(connections, ..) => match connections.recv().await {
+                Some(connection) => return Ok(connection),
+                None => std::future::pending().await,
+            },
+        };
+        Ok(Connection { stream, peer: Peer(from), is_relayed: false })
     }
 }
 
@@ -190,6 +229,7 @@ impl fmt::Display for Listener {
         match self {
             Self::Tcp(_, address) => address.fmt(f),
             Self::Unix(_, path) => path.display().fmt(f),
+            Self::Fed(_, _, shown) => f.write_str(shown),
         }
     }
 }

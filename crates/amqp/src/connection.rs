@@ -50,7 +50,7 @@ struct Connection {
 }
 
 pub(crate) async fn serve(node: Arc<Node>, accepted: weirmq_access::Connection, tls: bool) {
-    let weirmq_access::Connection { mut stream, peer } = accepted;
+    let weirmq_access::Connection { mut stream, peer, .. } = accepted;
     if let Some(tls) = node.tls.as_ref().filter(|_| tls) {
         match tls.accept(stream).await {
             Ok((secure, _)) => stream = secure,

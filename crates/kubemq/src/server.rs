@@ -113,7 +113,7 @@ async fn serve(node: Arc<Node>, connection: Connection) {
 
 async fn converse(
     node: Arc<Node>,
-    Connection { mut stream, peer }: Connection,
+    Connection { mut stream, peer, .. }: Connection,
 ) -> Result<(), Box<dyn std::error::Error>> {
     if let Some(tls) = &node.tls {
         let failed =

@@ -31,6 +31,8 @@ pub enum Error {
          `weir cluster detach`"
     )]
     InGroup { dir: PathBuf },
+    #[error("the data directory has been closed")]
+    Closed,
 }
 
 impl Error {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use tokio::sync::MutexGuard;
 use weirmq_store::disk::Disk;
-use weirmq_store::{Index, JournalFiles, Note, Place, Result};
+use weirmq_store::{Error, Index, JournalFiles, Note, Place, Result};
 
 use super::keeper::Keeper;
 use super::{Broker, Clock, Writer};
@@ -87,7 +88,18 @@ impl Replica {
 
     /// Writes a checkpoint now, unless the disk is full.
     pub async fn checkpoint(&self) -> Result<()> {
-        self.keeper.lock().await.checkpoint().await
+        self.keeper().await?.checkpoint().await
+    }
+
+    pub(super) async fn keeper(&self) -> Result<MutexGuard<'_, Keeper>> {
+        let keeper = self.keeper.lock().await;
+        if self.broker.0.ended.is_cancelled() { Err(Error::Closed) } else { Ok(keeper) }
+    }
+
+    /// Waits for the checkpoint that is being written, if any, and lets no other start.
+    pub async fn close(&self) {
+        self.broker.0.ended.cancel();
+        self.keeper.lock().await.on_disk(|_, _| ()).await;
     }
 
     /// Waits while checkpoints are behind, as a publisher does.

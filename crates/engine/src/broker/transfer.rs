@@ -48,7 +48,7 @@ impl Replica {
     pub async fn expect(&self, checkpoint: CheckpointCopy) -> Result<(Image, Vec<SegmentId>)> {
         let checkpoint = Arc::new(checkpoint);
         let image = Image { checkpoint: checkpoint.clone(), _segments_in_use: Arc::default() };
-        let keeper = self.keeper.lock().await;
+        let keeper = self.keeper().await?;
         Ok((
             image,
             keeper.on_disk(move |checkpoints, _| checkpoints.expect(Some(&checkpoint))).await?,
@@ -57,11 +57,11 @@ impl Replica {
 
     /// Removes what has arrived for a checkpoint that was not adopted.
     pub async fn expect_nothing(&self) -> Result<()> {
-        self.keeper.lock().await.on_disk(|checkpoints, _| checkpoints.expect(None)).await.map(drop)
+        self.keeper().await?.on_disk(|checkpoints, _| checkpoints.expect(None)).await.map(drop)
     }
 
     pub async fn receive(&self, segment: SegmentId) -> Result<ArrivingSegment> {
-        self.keeper.lock().await.on_disk(move |checkpoints, _| checkpoints.receive(segment)).await
+        self.keeper().await?.on_disk(move |checkpoints, _| checkpoints.receive(segment)).await
     }
 
     /// Replaces everything with `image`, once its segments have arrived.
@@ -69,7 +69,7 @@ impl Replica {
         let checkpoint = image.checkpoint;
         let (index, note) = (checkpoint.index(), checkpoint.note().clone());
         let state = self.restore(checkpoint.clone()).await?;
-        let mut keeper = self.keeper.lock().await;
+        let mut keeper = self.keeper().await?;
         self.resign();
         let unused = keeper.on_disk(move |checkpoints, _| checkpoints.adopt(&checkpoint)).await?;
         let readers = self.broker.with(|engine, _| engine.start_from(state, index, note));

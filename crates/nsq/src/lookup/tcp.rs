@@ -40,7 +40,7 @@ struct Session<'a> {
     producer: Option<ProducerId>,
 }
 
-pub(super) async fn serve(lookupd: Arc<Lookupd>, Connection { stream, peer }: Connection) {
+pub(super) async fn serve(lookupd: Arc<Lookupd>, Connection { stream, peer, .. }: Connection) {
     let stream = BufReader::new(stream);
     let mut session =
         Session { lookupd: &lookupd, peer, stream, output: Vec::new(), producer: None };

@@ -1,0 +1,283 @@
+//! Leading. A tenure begins once everything in the log has been applied here, and ends with the
+//! lease, with any write that fails, or with a handover.
+//!
+//! Invariant: a tenure's entries are consecutive among the engine's entries in the log. Each is
+//! decided on the state that the last one left, so none may follow one that was lost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use openraft::async_runtime::WatchReceiver;
+use openraft::impls::ProgressResponder;
+use openraft::{Instant as _, ServerState};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use weirmq_access::Connection;
+use weirmq_engine::{Broker, Entry};
+
+use crate::fence::Fence;
+use crate::gate::{Leader, Route};
+use crate::member::Member;
+use crate::orders::Denial;
+use crate::raft::{LogId, Metrics, Records};
+use crate::status::leader_address;
+use crate::stored::Standing;
+use crate::{Error, Id};
+
+/// What a leader serves with. To the broker, a new tenure is a restart.
+pub struct Tenure {
+    pub broker: Broker,
+    /// Each with the door that it came in by, at this node or another.
+    pub connections: mpsc::Receiver<(String, Connection)>,
+    /// Asks for a quick and orderly end.
+    pub stop: CancellationToken,
+}
+
+type Served = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+pub trait Service: FnMut(Tenure) -> BoxFuture<'static, Served> + Send {}
+
+impl<T: FnMut(Tenure) -> BoxFuture<'static, Served> + Send> Service for T {}
+
+pub(crate) struct Handover {
+    /// `None` for whichever voter is furthest along.
+    to: Option<Id>,
+    done: oneshot::Sender<Result<(), Denial>>,
+}
+
+pub(crate) async fn ask_to_hand_over(member: &Member, to: Option<Id>) -> Result<(), Denial> {
+    let (done, outcome) = oneshot::channel();
+    _ = member.handovers.send(Handover { to, done }).await;
+    outcome.await.unwrap_or(Err(Denial::Elsewhere(None)))
+}
+
+/// Keeps the node's route true, and serves whenever it leads, until `stop`.
+pub(crate) async fn lead_or_follow(
+    member: &Member,
+    mut asked: mpsc::Receiver<Handover>,
+    serve: &mut impl Service,
+    stop: &CancellationToken,
+) -> Result<(), Error> {
+    let (node, tick) = (&member.node, member.lease() / 6);
+    let (mut any_change, mut role_change) = (member.raft.metrics(), member.raft.server_metrics());
+    let proposing = Arc::new(Mutex::new(()));
+    while !stop.is_cancelled() {
+        role_change.borrow_and_update();
+        let metrics = any_change.borrow_and_update().clone();
+        if lease_end(member, &metrics).is_some() {
+            let mut handover = None;
+            let leave = async { handover = next_handover(member, &mut asked, stop).await };
+            hold(member, metrics.current_term, proposing.clone(), serve, leave).await?;
+            if let Some((to, done)) = handover {
+                let outcome = hand_over(member, to).await;
+                done.map(|done| done.send(outcome));
+            }
+        } else {
+            let route = route(member, &metrics);
+            let news = match &route {
+                Route::There(leader) => format!("following {}", leader.address),
+                other => other.trouble().unwrap_or_default(),
+            };
+            if node.set_route(route) {
+                tracing::info!("{news}");
+            }
+        }
+        // Only a leader waits for something that is not a change of role: its first majority.
+        let is_leader = metrics.state == ServerState::Leader;
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => {}
+            _ = role_change.changed() => {}
+            _ = any_change.changed(), if is_leader => {}
+            Some(_unanswerable) = asked.recv() => {}
+            () = sleep(tick) => {}
+        }
+    }
+    Ok(())
+}
+
+/// When this node's right to serve as leader ends, if it has one. A tenth is left for clocks that
+/// run at different rates.
+fn lease_end(member: &Member, metrics: &Metrics) -> Option<Instant> {
+    let (now, lease) = (Instant::now(), member.lease() * 9 / 10);
+    let is_alone = metrics.membership_config.voter_ids().eq([member.id.0]);
+    let heard = metrics.last_quorum_acked.map(|at| at.elapsed());
+    let age = if is_alone { Duration::ZERO } else { heard? };
+    (metrics.state == ServerState::Leader && age < lease).then(|| now + (lease - age))
+}
+
+fn route(member: &Member, metrics: &Metrics) -> Route {
+    let is_heard = metrics.last_leader_contact.is_some_and(|at| at.elapsed() < 2 * member.lease());
+    let voters = metrics.membership_config.voter_ids().count();
+    match leader_address(metrics).filter(|_| metrics.current_leader != Some(member.id.0)) {
+        Some(address) if is_heard => {
+            let (group, term) = (member.group, metrics.current_term);
+            Route::There(Leader { group, address: address.clone(), term })
+        }
+        _ if voters == 0 => Route::nowhere("this node is catching up with its group"),
+        _ => Route::nowhere(format!(
+            "no leader: this node is not in touch with a majority of its group, {} of {voters}",
+            voters / 2 + 1
+        )),
+    }
+}
+
+type Done = Option<oneshot::Sender<Result<(), Denial>>>;
+
+/// Resolves when the tenure is to end in good order, with the successor if there is one.
+async fn next_handover(
+    member: &Member,
+    asked: &mut mpsc::Receiver<Handover>,
+    stop: &CancellationToken,
+) -> Option<(Id, Done)> {
+    let successor = |wanted: Option<Id>| {
+        let status = member.status();
+        let others = status.voters().filter(|voter| voter.id != member.id);
+        let fit =
+            others.filter(|v| v.reachable == Some(true) && wanted.is_none_or(|id| id == v.id));
+        fit.min_by_key(|voter| voter.lag).map(|voter| voter.id)
+    };
+    while let Some(Handover { to, done }) = stop.run_until_cancelled(asked.recv()).await.flatten() {
+        match successor(to) {
+            Some(to) => return Some((to, Some(done))),
+            None => _ = done.send(Err(Denial::Never("no such voter can be reached".into()))),
+        }
+    }
+    successor(None).map(|to| (to, None))
+}
+
+async fn hand_over(member: &Member, to: Id) -> Result<(), Denial> {
+    _ = member.raft.trigger().transfer_leader(to.0).await;
+    let mut changes = member.raft.server_metrics();
+    let led_by_another =
+        changes.wait_until(|now| now.current_leader.is_some_and(|id| id != now.id));
+    match timeout(2 * member.lease(), led_by_another).await {
+        Ok(Ok(now)) if now.current_leader == Some(to.0) => Ok(()),
+        _ => Err(Denial::Later("it did not take over in time".into())),
+    }
+}
+
+/// One tenure, until it is lost or `leave` resolves.
+async fn hold(
+    member: &Member,
+    term: u64,
+    proposing: Arc<Mutex<()>>,
+    serve: &mut impl Service,
+    leave: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let fence = Fence::closed();
+    let outcome = tokio::select! {
+        biased;
+        () = keep_lease(member, term, &fence) => Ok(()),
+        outcome = serve_while_it_lasts(member, term, &fence, proposing, serve, leave) => outcome,
+    };
+    fence.close();
+    member.replica.resign();
+    member.node.set_route(Route::nowhere("the leader is changing"));
+    outcome
+}
+
+/// Keeps the fence open until the lease has run out. One that has closed is never opened again.
+async fn keep_lease(member: &Member, term: u64, fence: &Fence) {
+    let mut role_change = member.raft.server_metrics();
+    loop {
+        role_change.borrow_and_update();
+        let metrics = member.metrics();
+        let Some(end) = lease_end(member, &metrics).filter(|_| metrics.current_term == term) else {
+            break;
+        };
+        fence.open_until(end);
+        let next_look = end.min(Instant::now() + member.lease() / 12);
+        _ = tokio::time::timeout_at(next_look, role_change.changed()).await;
+        if !fence.is_open() {
+            break;
+        }
+    }
+    tracing::warn!("no longer leading: this node has lost touch with a majority of its group");
+}
+
+async fn serve_while_it_lasts(
+    member: &Member,
+    term: u64,
+    fence: &Fence,
+    proposing: Arc<Mutex<()>>,
+    serve: &mut impl Service,
+    leave: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    // An earlier tenure's last entry may still be on its way. It comes before this blank one.
+    let turn = proposing.lock_owned().await;
+    let Ok(blank) = member.raft.write_blank().await else {
+        sleep(member.lease() / 12).await;
+        return Ok(());
+    };
+    let broker = member.replica.lead();
+    let applied = Standing::decode(&member.replica.note()).map(|standing| standing.term);
+    if blank.log_id.leader_id.term != term || applied != Some(term) {
+        return Ok(());
+    }
+
+    let (stop, (arrivals, connections)) = (CancellationToken::new(), mpsc::channel(1024));
+    let _stop_with_the_tenure = stop.drop_guard_ref();
+    let serving = serve(Tenure { broker: broker.clone(), connections, stop: stop.clone() });
+    member.node.set_route(Route::Here(arrivals, fence.clone()));
+    tracing::info!("leading group {} in term {term}", member.group);
+    let leaving = async {
+        leave.await;
+        member.node.set_route(Route::nowhere("the leader is handing over"));
+        stop.cancel();
+        // Time to answer what has been asked. Publishers are waiting, so it is short.
+        sleep(member.lease() / 3).await;
+    };
+    let mut served = Ok(());
+    let until_done = async {
+        tokio::select! {
+            biased;
+            outcome = serving => served = outcome,
+            () = leaving => {}
+            () = report_damage(member, &broker) => {}
+        }
+    };
+    let log = GroupLog { member: member.clone(), began: blank.log_id, _turn: turn };
+    _ = broker.ended().run_until_cancelled(broker.drive(log, until_done)).await;
+    served.map_err(Error::Service)
+}
+
+async fn report_damage(member: &Member, broker: &Broker) {
+    while broker.damage().is_none() {
+        sleep(member.lease() / 2).await;
+    }
+    member.damage.send_replace(broker.damage());
+    std::future::pending().await
+}
+
+/// The group's log, as one tenure's engine sees it.
+struct GroupLog {
+    member: Member,
+    began: LogId,
+    _turn: OwnedMutexGuard<()>,
+}
+
+/// An entry may or may not have been committed, and no other may follow it.
+struct Deposed;
+
+impl weirmq_engine::Log for GroupLog {
+    type Error = Deposed;
+
+    const IS_LOCAL: bool = false;
+
+    async fn append(&mut self, entry: Entry) -> Result<(), Deposed> {
+        let mut bytes = Vec::new();
+        entry.encode(&mut bytes);
+        self.member.log.room().await;
+        let (responder, outcome) = ProgressResponder::complete_only();
+        let write = self.member.raft.write(Records { bytes: bytes.into() });
+        write.with_leader(self.began.leader_id).responder(responder).await.map_err(|_| Deposed)?;
+        outcome.await.map_err(|_| Deposed)?.map(drop).map_err(|_| Deposed)
+    }
+
+    async fn idle(&mut self) -> Result<(), Deposed> {
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! Groups of real nodes, on a simulated network, disks and clocks.
+
+mod clients;
+mod faults;
+mod history;
+mod net;
+mod scenarios;
+mod service;
+mod world;
