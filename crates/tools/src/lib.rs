@@ -4,6 +4,7 @@
 //! Each tool has one definition. [`Tool`] offers it as a subcommand of `weir`, and [`PROGRAMS`]
 //! under its NSQ name, with NSQ's defaults.
 
+pub mod amqp_link;
 mod api;
 mod archive;
 pub mod bench;
@@ -17,6 +18,7 @@ mod pool;
 mod process;
 mod programs;
 mod publish;
+mod socket;
 mod source;
 mod stat;
 mod tail;

@@ -9,7 +9,7 @@ use weirmq_client::TlsOptions;
 
 use super::nsq::{bodies_len, put_bodies};
 use super::run::{self, Batch};
-use super::socket::{Socket, dial};
+use crate::socket::{Socket, dial};
 
 pub struct Publisher {
     socket: Socket,

@@ -12,7 +12,6 @@ mod nsq;
 mod report;
 mod run;
 mod shape;
-mod socket;
 
 use std::fmt::Display;
 use std::rc::Rc;
@@ -98,7 +97,8 @@ impl Bench {
             self.address.is_none() && self.nsqd_http_address.is_none() && auth_secret.is_none(),
             "AMQP's shapes take --amqp-url, not --address, --nsqd-http-address or --auth-secret"
         );
-        amqp::Broker::new(self.amqp_url.as_deref().unwrap_or("amqp://127.0.0.1"), tls, self.timeout)
+        let url = self.amqp_url.as_deref().unwrap_or("amqp://127.0.0.1");
+        amqp::Broker::new("--amqp-url", url, tls, self.timeout)
     }
 
     fn kubemq(&self) -> anyhow::Result<Options> {

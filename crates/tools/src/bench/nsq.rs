@@ -13,7 +13,7 @@ use weirmq_wire::nsq::{Frame, HEARTBEAT, IdentifyReply, command};
 
 use super::run::{self, Batch, Run};
 use super::shape::Load;
-use super::socket::Socket;
+use crate::socket::Socket;
 
 impl Socket {
     async fn open(

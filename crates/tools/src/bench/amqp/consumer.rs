@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use weirmq_wire::amqp::{self, Frame, Put, Reader, method};
 
 use super::layout::{Layout, for_message};
-use super::link::{Broker, CHANNEL, FRAME_MAX, Link, method_in, unexpected};
+use crate::amqp_link::{Broker, CHANNEL, FRAME_MAX, Link, method_in, unexpected};
 use crate::bench::body::Label;
 use crate::bench::run::{self, Run};
 use crate::bench::shape::{Load, Shape};

@@ -3,7 +3,6 @@
 
 mod consumer;
 mod layout;
-mod link;
 mod publisher;
 
 use std::cell::{Cell, RefCell};
@@ -18,12 +17,12 @@ use weirmq_wire::amqp::{Put, Value, method};
 
 use self::consumer::Consumer;
 use self::layout::Layout;
-pub use self::link::Broker;
-use self::link::Link;
 use self::publisher::Publisher;
 use super::report::{Phase, Rates, Report, TopologyReport};
 use super::run::Run;
 use super::shape::{AmqpLoad, Load};
+pub use crate::amqp_link::Broker;
+use crate::amqp_link::Link;
 use crate::process;
 
 /// The flag, in both kinds of declare.

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use weirmq_wire::amqp::{self, FRAME_OVERHEAD, Frame, Put, Reader, method};
 
 use super::layout::{Layout, for_message};
-use super::link::{Broker, CHANNEL, FRAME_MAX, Link, method_in, unexpected};
+use crate::amqp_link::{Broker, CHANNEL, FRAME_MAX, Link, method_in, unexpected};
 use crate::bench::ledger::Ledger;
 use crate::bench::run::{self, Batch, Run};
 

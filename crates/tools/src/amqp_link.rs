@@ -1,4 +1,5 @@
 //! One AMQP connection with one channel, on raw frames: logging in, requests and closing.
+//! The benchmark and the event router share it.
 
 use std::time::Duration;
 
@@ -9,13 +10,14 @@ use reqwest::Url;
 use weirmq_client::TlsOptions;
 use weirmq_wire::amqp::{self, Frame, PROTOCOL_HEADER, Put, Reader, Value, method, put_method};
 
-use crate::bench::socket::{Socket, dial};
+use crate::socket::{Socket, dial};
 
 pub const CHANNEL: u16 = 1;
 /// What RabbitMQ and Weir offer.
 pub const FRAME_MAX: usize = 128 << 10;
 
 /// Where the broker is, and how to log in.
+#[derive(Clone)]
 pub struct Broker {
     host: String,
     port: u16,
@@ -23,44 +25,66 @@ pub struct Broker {
     /// As PLAIN takes it.
     login: Vec<u8>,
     vhost: Vec<u8>,
+    /// For each answer.
     timeout: Duration,
+    /// For the socket to open, TLS included.
+    pub connect_timeout: Duration,
+    /// The largest frame to ask for, from 4096 to [`FRAME_MAX`].
+    pub frame_max: usize,
+    /// Seconds, or 0 for none. Whoever asks for heartbeats has to send them.
+    pub heartbeat: u16,
+    /// What the broker shows as the client.
+    pub product: &'static str,
 }
 
 impl Broker {
-    /// Errors do not repeat the URL, which may have a password in it.
-    pub fn new(url: &str, tls: Option<TlsOptions>, timeout: Duration) -> anyhow::Result<Self> {
-        const FORM: &str = "--amqp-url must be amqp[s]://[USER:PASSWORD@]HOST[:PORT][/VHOST]";
-        let url = Url::parse(url).context(FORM)?;
-        ensure!(url.query().is_none() && url.fragment().is_none(), FORM);
+    /// Errors name the `option` and do not repeat the URL, which may have a password in it.
+    pub fn new(
+        option: &str,
+        url: &str,
+        tls: Option<TlsOptions>,
+        timeout: Duration,
+    ) -> anyhow::Result<Self> {
+        let form = || format!("{option} must be amqp[s]://[USER:PASSWORD@]HOST[:PORT][/VHOST]");
+        let url = Url::parse(url).with_context(form)?;
+        ensure!(url.query().is_none() && url.fragment().is_none(), form());
         let (port, tls) = match (url.scheme(), tls) {
             ("amqp", None) => (5672, None),
-            ("amqp", Some(_)) => bail!("TLS needs an amqps:// --amqp-url"),
+            ("amqp", Some(_)) => bail!("TLS needs an amqps:// {option}"),
             ("amqps", tls) => (5671, Some(tls.unwrap_or_default())),
-            _ => bail!(FORM),
+            _ => bail!(form()),
         };
         let or = |text: &str, default| {
             percent_decode_str(if text.is_empty() { default } else { text }).collect::<Vec<u8>>()
         };
         let (user, password) = (url.username(), url.password().unwrap_or_default());
         let vhost = or(url.path().strip_prefix('/').unwrap_or_default(), "/");
-        ensure!(vhost.len() <= 255, "the vhost in --amqp-url is over 255 bytes");
+        ensure!(vhost.len() <= 255, "the vhost in {option} is over 255 bytes");
         Ok(Self {
-            host: url.host_str().context(FORM)?.into(),
+            host: url.host_str().with_context(form)?.into(),
             port: url.port().unwrap_or(port),
             tls,
             login: [Vec::new(), or(user, "guest"), or(password, "guest")].join(&0),
             vhost,
             timeout,
+            connect_timeout: timeout,
+            frame_max: FRAME_MAX,
+            heartbeat: 0,
+            product: "weir bench",
         })
+    }
+
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.host, self.port)
     }
 
     /// `read_size` must hold the largest frame that will come.
     pub async fn connect(&self, read_size: usize) -> anyhow::Result<Link> {
-        let Self { host, port, timeout, .. } = self;
+        let Self { host, port, connect_timeout: timeout, .. } = self;
         let stream = tokio::time::timeout(*timeout, dial(host, *port, self.tls.as_ref())).await;
         let stream = stream.with_context(|| format!("not connected in {timeout:?}"))??;
         let socket = Socket::new(stream, read_size);
-        let mut link = Link { socket, frame_max: FRAME_MAX, timeout: *timeout };
+        let mut link = Link { socket, frame_max: FRAME_MAX, timeout: self.timeout };
         link.log_in(self).await.with_context(|| format!("cannot log in to {host}:{port}"))?;
         Ok(link)
     }
@@ -78,7 +102,7 @@ impl Link {
         self.reply(method::CONNECTION_START).await?;
         put_method(&mut self.socket.output, 0, method::CONNECTION_START_OK, |out| {
             out.put_nested(|out| {
-                out.put_entry("product", Value::text("weir bench"));
+                out.put_entry("product", Value::text(broker.product));
                 out.put_short("capabilities");
                 out.put_u8(b'F');
                 out.put_nested(|out| {
@@ -95,15 +119,14 @@ impl Link {
         let offer = self.reply(method::CONNECTION_TUNE).await?;
         let mut offer = Reader(&offer);
         self.frame_max = match (offer.u16()?, offer.u32()? as usize) {
-            (_, 0) => FRAME_MAX,
+            (_, 0) => broker.frame_max,
             (_, size @ ..4096) => bail!("the broker offers a frame_max of {size}, under 4096"),
-            (_, size) => size.min(FRAME_MAX),
+            (_, size) => size.min(broker.frame_max),
         };
         put_method(&mut self.socket.output, 0, method::CONNECTION_TUNE_OK, |out| {
             out.put_u16(CHANNEL);
             out.put_u32(self.frame_max as u32);
-            // No heartbeats: a run has a timeout of its own.
-            out.put_u16(0);
+            out.put_u16(broker.heartbeat);
         });
         put_method(&mut self.socket.output, 0, method::CONNECTION_OPEN, |out| {
             out.put_short(&broker.vhost);
@@ -135,6 +158,10 @@ impl Link {
                 };
                 let arguments = match method_in(frame)? {
                     Some((id, arguments)) if id == expected => Some(arguments.0.to_vec()),
+                    // A consumer may be sent more until its channel's close is answered.
+                    Some((method::BASIC_DELIVER, _)) if expected == method::CHANNEL_CLOSE_OK => {
+                        None
+                    }
                     Some((id, arguments)) => return Err(unexpected(id, arguments)),
                     None => None,
                 };
@@ -149,16 +176,32 @@ impl Link {
     }
 
     pub fn begin_closing(&mut self) {
-        put_method(&mut self.socket.output, 0, method::CONNECTION_CLOSE, |out| {
-            out.put_u16(200);
-            out.put_short("");
-            out.put_u32(0);
-        });
+        put_method(&mut self.socket.output, 0, method::CONNECTION_CLOSE, put_goodbye);
+    }
+
+    pub async fn close_channel(&mut self) -> anyhow::Result<()> {
+        self.request(method::CHANNEL_CLOSE, put_goodbye).await
     }
 
     pub async fn close(&mut self) -> anyhow::Result<()> {
         self.begin_closing();
         self.reply(method::CONNECTION_CLOSE_OK).await.map(drop)
+    }
+}
+
+fn put_goodbye(out: &mut BytesMut) {
+    out.put_u16(200);
+    out.put_short("");
+    out.put_u32(0);
+}
+
+/// The broker is up, and objects to what was asked of it.
+#[derive(Debug)]
+pub struct ChannelClosed(String);
+
+impl std::fmt::Display for ChannelClosed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
     }
 }
 
@@ -173,7 +216,11 @@ pub fn method_in(frame: Frame<'_>) -> anyhow::Result<Option<(u32, Reader<'_>)>> 
 pub fn unexpected(id: u32, mut arguments: Reader<'_>) -> anyhow::Error {
     match (id, arguments.u16(), arguments.short()) {
         (method::CONNECTION_CLOSE | method::CHANNEL_CLOSE, Ok(code), Ok(text)) => {
-            anyhow!("the broker answered {code} {}", String::from_utf8_lossy(text).escape_debug())
+            let why = format!(
+                "the broker answered {code} {}",
+                String::from_utf8_lossy(text).escape_debug()
+            );
+            if id == method::CHANNEL_CLOSE { anyhow!(ChannelClosed(why)) } else { anyhow!(why) }
         }
         (method::BASIC_NACK, ..) => anyhow!("the broker refused a publish with basic.nack"),
         (method::BASIC_CANCEL, ..) => anyhow!("the broker cancelled a consumer"),
