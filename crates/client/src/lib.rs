@@ -8,7 +8,9 @@ mod keys;
 pub mod kubemq;
 mod link;
 mod producer;
-mod retry;
+// Shared with Weir's event router, and no part of the library's interface.
+#[doc(hidden)]
+pub mod retry;
 mod tls;
 pub mod worker;
 

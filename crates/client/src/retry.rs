@@ -8,12 +8,12 @@ const FIRST_DELAY: Duration = Duration::from_millis(50);
 const MAX_DELAY: Duration = Duration::from_secs(5);
 
 /// `first`, doubled for each failure after the first, up to `max`.
-pub(crate) fn doubling(first: Duration, failures: u32, max: Duration) -> Duration {
+pub fn doubling(first: Duration, failures: u32, max: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(max)
 }
 
 /// How long to leave a peer alone. Jitter keeps its clients from returning in step.
-pub(crate) fn pause_after(failures: u32) -> Duration {
+pub fn pause_after(failures: u32) -> Duration {
     doubling(FIRST_DELAY, failures, MAX_DELAY).mul_f64(0.75 + fastrand::f64() / 4.0)
 }
 

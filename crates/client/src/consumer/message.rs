@@ -85,6 +85,11 @@ impl Message {
         self.settle(None);
     }
 
+    /// Acknowledges it now, so that settling it later does nothing.
+    pub(crate) fn finish_early(&mut self) {
+        self.settle(None);
+    }
+
     fn settle(&mut self, requeue: Option<Duration>) {
         if let Some(slot) = self.slot.take() {
             self.session.settle(slot, requeue);

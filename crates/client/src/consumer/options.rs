@@ -54,7 +54,7 @@ impl Default for ConsumerOptions {
 }
 
 impl ConsumerOptions {
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.connect.check()?;
         require(self.connect.heartbeat_interval.is_some(), "a consumer needs heartbeats")?;
         if !self.backoff.max_duration.is_zero() {

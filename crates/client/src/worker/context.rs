@@ -1,6 +1,8 @@
 //! What every step is given besides its input.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -22,6 +24,18 @@ pub(super) struct Common<S> {
     pub reader: Consumer,
     pub writer: Producer,
     pub state: S,
+    /// How many [`Pause`]s there are.
+    pub pauses: AtomicUsize,
+}
+
+/// While one of these exists, its worker asks for no more messages.
+#[must_use = "the pause ends when this is dropped"]
+pub struct Pause<'a>(&'a AtomicUsize);
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 struct Current<S> {
@@ -59,6 +73,12 @@ impl<S> Context<S> {
     /// The worker's producer, for publishing at once rather than when the steps have succeeded.
     pub fn writer(&self) -> &Producer {
         &self.0.common.writer
+    }
+
+    /// For a step that sits out an outage by itself: the backlog stays with the nodes meanwhile.
+    pub fn pause(&self) -> Pause<'_> {
+        self.0.common.pauses.fetch_add(1, Relaxed);
+        Pause(&self.0.common.pauses)
     }
 
     /// The message as it arrived.

@@ -1,7 +1,8 @@
 //! One unit of a worker's concurrency: takes a message, runs the steps, settles it, and repeats.
 //!
 //! Invariant: a message is finished only after its steps succeeded and their outputs were
-//! confirmed, or after its dead letter was confirmed. Every other path requeues it.
+//! confirmed, or after its dead letter was confirmed. Every other path requeues it. Only
+//! `finish_on_receipt` gives that up.
 
 use std::ops::AddAssign;
 use std::panic::AssertUnwindSafe;
@@ -68,7 +69,10 @@ impl<P: Pipeline<S>, S: Send + Sync> Lanes<P, S> {
     pub async fn run(self: Arc<Self>, lane: usize) {
         let tally = &self.tallies[lane];
         let mut context = None;
-        while let Some(message) = self.common.reader.recv().await {
+        while let Some(mut message) = self.common.reader.recv().await {
+            if self.common.options.finish_on_receipt {
+                message.finish_early();
+            }
             let mut outcome = self.attempt(&mut context, &message).await;
             if needs_wait(&outcome) {
                 outcome = Box::pin(self.sit_out(outcome, &mut context, &message)).await;
@@ -154,6 +158,7 @@ impl<P: Pipeline<S>, S: Send + Sync> Lanes<P, S> {
     ) -> &'t AtomicU64 {
         let Common { name: worker, options, .. } = &*self.common;
         let Failure { reason, remedy } = failure;
+        let remedy = if options.finish_on_receipt { Remedy::DeadLetter } else { remedy };
         let (id, attempts) = (message.id(), message.attempts());
         let usual_delay =
             doubling(options.retry_delay, attempts.into(), options.consumer.max_requeue_delay);
@@ -172,12 +177,8 @@ impl<P: Pipeline<S>, S: Send + Sync> Lanes<P, S> {
                     message.dismiss();
                     return &tally.dead_lettered;
                 };
-                tracing::error!(
-                    worker,
-                    id,
-                    ?reason,
-                    "requeued, as {topic} is out of reach: {error}"
-                );
+                let fate = if options.finish_on_receipt { "lost" } else { "requeued" };
+                tracing::error!(worker, id, ?reason, "{fate}, as {topic} is out of reach: {error}");
                 message.fail_for(usual_delay);
             }
         }

@@ -20,7 +20,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-pub use self::context::Context;
+pub use self::context::{Context, Pause};
 pub use self::dead_letter::DeadLetter;
 pub use self::envelope::Envelope;
 pub use self::failure::Failure;

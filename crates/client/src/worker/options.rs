@@ -24,6 +24,9 @@ pub struct WorkerOptions {
     pub dead_letter_topic: Option<String>,
     /// Publishes a [`DeadLetter`](super::DeadLetter), with the reason, in place of the bare body.
     pub dead_letter_reasons: bool,
+    /// Finishes each message before its steps run, so a crash loses it. Nothing will deliver it
+    /// again, so any failure but an outage dead-letters it at once.
+    pub finish_on_receipt: bool,
     /// Publishes outputs and dead letters. By default, a producer with the consumer's discovery
     /// and connection options, which connects when first needed.
     pub writer: Option<Producer>,
@@ -32,7 +35,8 @@ pub struct WorkerOptions {
 }
 
 impl WorkerOptions {
-    pub(super) fn new(name: &str) -> Self {
+    /// The defaults for a worker of this name.
+    pub fn new(name: &str) -> Self {
         Self {
             discovery: Discovery::default(),
             topic: "events".into(),
@@ -43,6 +47,7 @@ impl WorkerOptions {
             job_timeout: None,
             dead_letter_topic: None,
             dead_letter_reasons: false,
+            finish_on_receipt: false,
             writer: None,
             consumer: ConsumerOptions {
                 max_in_flight: 2500,
@@ -53,8 +58,8 @@ impl WorkerOptions {
         }
     }
 
-    /// Returns the dead-letter topic.
-    pub(super) fn check(&self) -> Result<String> {
+    /// Finds options that cannot work, as running does. Returns the dead-letter topic.
+    pub fn check(&self) -> Result<String> {
         check_name("topic", &self.topic)?;
         check_name("channel", &self.channel)?;
         require((1..=1 << 20).contains(&self.concurrency), "concurrency must be 1 to 1048576")?;
@@ -63,6 +68,7 @@ impl WorkerOptions {
             self.consumer.discard_after_attempts.is_none(),
             "a worker never drops messages: set its max_attempts, not discard_after_attempts",
         )?;
+        self.consumer.check()?;
         self.job_timeout.iter().try_for_each(|&limit| check_time("job_timeout", limit))?;
 
         let dead = self.dead_letter_topic.clone().unwrap_or_else(|| {

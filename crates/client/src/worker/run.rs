@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -56,7 +57,7 @@ impl<P: Pipeline<S>, S: Send + Sync + 'static> Worker<P, S, HasJob> {
         tracing::info!(worker = name, topic, channel, concurrency, "started");
 
         let lanes = Arc::new(Lanes {
-            common: Arc::new(Common { name, options, reader, writer, state }),
+            common: Arc::new(Common { name, options, reader, writer, state, pauses: 0.into() }),
             pipeline,
             dead_letter_topic,
             tallies: (0..concurrency).map(|_| Tally::default()).collect(),
@@ -84,7 +85,7 @@ impl<P: Pipeline<S>, S: Send + Sync + 'static> Running<P, S> {
     /// Fits max-in-flight to the pace of the jobs: fast ones are fetched in large batches, and
     /// slow ones are not hoarded while other workers stand idle.
     async fn pace(&self) -> Infallible {
-        let Common { reader, options, .. } = &*self.lanes.common;
+        let Common { reader, options, pauses, .. } = &*self.lanes.common;
         let mut before = 0;
         loop {
             sleep(LOOK_AHEAD).await;
@@ -93,16 +94,23 @@ impl<P: Pipeline<S>, S: Send + Sync + 'static> Running<P, S> {
             let recent = usize::try_from(done - before).unwrap_or(usize::MAX);
             before = done;
             let window = window(options.concurrency, reader.nodes().len(), recent);
-            reader.set_max_in_flight(window.min(options.consumer.max_in_flight));
+            let most = if pauses.load(Relaxed) > 0 { 0 } else { options.consumer.max_in_flight };
+            reader.set_max_in_flight(window.min(most));
         }
     }
 
     async fn drain(mut self, cut_short: impl Future) -> Stats {
-        let Common { name: worker, reader, .. } = &*self.lanes.common;
+        let Common { name: worker, reader, options, .. } = &*self.lanes.common;
         tracing::info!(worker, "stopping once the running jobs are done");
         reader.stop();
         let drained = async {
-            _ = timeout(LAST_STARTS, join_all(&mut self.tasks)).await;
+            // The reader does not wait for the jobs of messages that are already finished.
+            let patience = if options.finish_on_receipt {
+                options.consumer.drain_timeout
+            } else {
+                LAST_STARTS
+            };
+            _ = timeout(patience, join_all(&mut self.tasks)).await;
             reader.close().await;
         };
         tokio::select! {

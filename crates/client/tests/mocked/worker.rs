@@ -188,3 +188,43 @@ async fn a_dead_letter_topic_that_would_lose_or_loop_messages_is_refused() {
         assert!(error.to_string().contains("dead_letter_topic"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn with_finish_on_receipt_a_failure_is_dead_lettered_at_once() {
+    let node = Node::with("events", &["tea"]).await;
+    let gate = Arc::new(Semaphore::new(0));
+    let worker = Worker::raw("w")
+        .discovery(&node.address)
+        .configure(|options| options.finish_on_receipt = true)
+        .state(gate.clone())
+        .job(|_, cx| async move {
+            _ = cx.state().acquire().await;
+            Err::<(), _>("no luck".into())
+        });
+    let script = async {
+        node.has_finished(1).await;
+        gate.add_permits(1);
+    };
+    assert_eq!(worker.run_until(script).await.unwrap().dead_lettered, 1);
+    assert_eq!(node.waiting(DEAD), ["tea"]);
+    assert!(node.saw("REQ").is_empty());
+}
+
+#[tokio::test]
+async fn a_paused_worker_asks_for_nothing_until_the_pause_ends() {
+    let node = Node::with("events", &["tea"]).await;
+    let gate = Arc::new(Semaphore::new(0));
+    let worker =
+        Worker::raw("w").discovery(&node.address).state(gate.clone()).job(|_, cx| async move {
+            let _pause = cx.pause();
+            _ = cx.state().acquire().await;
+            Ok(())
+        });
+    let script = async {
+        until("the pause", || node.saw("RDY").last().is_some_and(|line| line == "0")).await;
+        node.put("events", &["rice"]);
+        gate.add_permits(1);
+        node.has_finished(2).await;
+    };
+    assert_eq!(worker.run_until(script).await.unwrap().finished, 2);
+}
