@@ -23,6 +23,10 @@ fn main() -> ExitCode {
         Task::Lookup(lookup) => lookup.run(),
         Task::Import(import) => import.run(),
         Task::Links(links) => links.run(),
+        Task::Route(route) => {
+            logging::start(route.log_level.into(), "");
+            run_client(route.run())
+        }
         Task::Tool(tool) => run_tool(*tool),
     });
     match outcome {
@@ -37,8 +41,12 @@ fn main() -> ExitCode {
 fn run_tool(tool: Tool) -> anyhow::Result<()> {
     let logging = tool.logging();
     logging::start(logging.level.into(), &logging.prefix);
+    run_client(tool.run())
+}
+
+fn run_client(client: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(tool.run());
+    let outcome = runtime.block_on(client);
     // A read of stdin cannot be cancelled, and must not be waited for.
     runtime.shutdown_background();
     outcome

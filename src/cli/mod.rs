@@ -28,6 +28,7 @@ pub enum Task {
     Lookup(Box<Lookup>),
     /// Copy a stopped nsqd's topics, channels and messages into a data path
     Import(Import),
+    Route(weirmq_router::Route),
     #[command(flatten)]
     Tool(Box<Tool>),
     /// Link nsqd, nsq_tail and NSQ's other program names to this binary

@@ -1,0 +1,218 @@
+//! The functions that return at once: those that note an effect, logging, and JSON.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use mlua::serde::ser::Options;
+use mlua::{
+    BorrowedBytes, Error, FromLuaMulti, IntoLuaMulti, Lua, LuaSerdeExt, LuaString, Result, Value,
+    Variadic,
+};
+use tracing::Level;
+use tracing::level_filters::LevelFilter;
+use weirmq_wire::nsq::{NAME_RULE, is_valid_name};
+
+use super::{Current, Effects, Host};
+use crate::config::LONGEST_RETRY_DELAY;
+use crate::fault::{Fault, Printable, shortened};
+use crate::json;
+use crate::presence::{Refresh, Update};
+
+/// What an effect costs besides its text.
+const EFFECT_BYTES: usize = 256;
+/// Each is compared with the others.
+const MOST_REFRESHES: usize = 10_000;
+const LEVELS: [(&str, Level); 9] = [
+    ("L_INFO", Level::INFO),
+    ("L_DBG", Level::DEBUG),
+    ("L_NOTICE", Level::INFO),
+    ("L_WARN", Level::WARN),
+    ("L_ERR", Level::ERROR),
+    ("L_CRIT", Level::ERROR),
+    ("L_CRIT2", Level::ERROR),
+    ("L_BUG", Level::ERROR),
+    ("L_ALERT", Level::ERROR),
+];
+
+pub fn install(lua: &Lua, host: &Arc<Host>, current: &Current) -> Result<()> {
+    let api = Api { lua, host, current };
+    api.effect("nsq_pua_publish", pua_publish)?;
+    api.effect("pres_refresh_watchers", refresh_watchers)?;
+    api.effect("publish", publish)?;
+    api.effect("requeue", requeue)?;
+    api.effect("dead_letter", dead_letter)?;
+    let globals = lua.globals();
+    globals.set("xlog", lua.create_function(xlog)?)?;
+    globals.set("print", lua.create_function(print)?)?;
+    globals.set(
+        "json_encode",
+        lua.create_function(|lua, value| Ok(to_json(lua, value)?.to_string()))?,
+    )?;
+    globals.set("json_decode", lua.create_function(json_decode)?)
+}
+
+struct Api<'a> {
+    lua: &'a Lua,
+    host: &'a Arc<Host>,
+    current: &'a Current,
+}
+
+impl Api<'_> {
+    fn effect<A: FromLuaMulti + 'static, R: IntoLuaMulti + 'static>(
+        &self,
+        name: &'static str,
+        note: fn(&Host, &mut Effects, A) -> Result<R>,
+    ) -> Result<()> {
+        let (host, current) = (self.host.clone(), self.current.clone());
+        let function = self.lua.create_function(move |_, arguments| {
+            let mut turn = current.lock();
+            let effects = turn.effects.as_mut().ok_or_else(|| outside_a_route(name))?;
+            if effects.bytes > host.limits.memory_limit {
+                return Err(Error::MemoryError(String::new()));
+            }
+            note(&host, effects, arguments)
+        })?;
+        self.lua.globals().set(name, function)
+    }
+}
+
+pub fn outside_a_route(name: &str) -> Error {
+    Error::runtime(format!("{name} works only in a route that has a message"))
+}
+
+fn pua_publish(host: &Host, effects: &mut Effects, body: BorrowedBytes) -> Result<bool> {
+    let nowhere = || Error::runtime("nsq_pua_publish needs db_url or publish_url in [presence]");
+    let rules = host.rules.as_ref().ok_or_else(nowhere)?;
+    let Some(update) = Update::parse(&body, rules).map_err(Error::external)? else {
+        return Ok(false);
+    };
+    // With PUBLISH alone, the server notifies by itself.
+    if host.has_rpc && host.has_database {
+        let (uri, package) = (update.presentity.uri(), update.presentity.package.name().into());
+        add_refresh(effects, Refresh { uri, package, kind: 1 })?;
+    }
+    effects.bytes += EFFECT_BYTES + update.body.len();
+    effects.updates.push(Arc::new(update));
+    Ok(true)
+}
+
+fn refresh_watchers(
+    host: &Host,
+    effects: &mut Effects,
+    (uri, package, kind): (String, String, Option<i64>),
+) -> Result<bool> {
+    if !host.has_rpc {
+        return Err(Error::runtime("pres_refresh_watchers needs rpc_url in [presence]"));
+    }
+    let kind = match kind {
+        Some(0) => 0,
+        Some(1) | None => 1,
+        _ => return Err(Error::runtime("the type of a refresh is 1 (a document) or 0 (rules)")),
+    };
+    add_refresh(effects, Refresh { uri, package, kind }).map(|()| true)
+}
+
+fn add_refresh(effects: &mut Effects, refresh: Refresh) -> Result<()> {
+    if !effects.refreshes.contains(&refresh) {
+        if effects.refreshes.len() == MOST_REFRESHES {
+            return Err(Error::runtime(format!(
+                "a route can ask for {MOST_REFRESHES} refreshes at most"
+            )));
+        }
+        effects.bytes += EFFECT_BYTES + refresh.uri.len() + refresh.package.len();
+        effects.refreshes.push(refresh);
+    }
+    Ok(())
+}
+
+fn publish(
+    host: &Host,
+    effects: &mut Effects,
+    (name, body): (String, BorrowedBytes),
+) -> Result<()> {
+    let complaint = match host.has_nsq {
+        true if !is_valid_name(&name) => {
+            format!("{:?} is not a topic: {NAME_RULE}", shortened(&name, 80))
+        }
+        true if body.is_empty() => "NSQ takes no empty message".into(),
+        false if name.is_empty() || name.len() > 255 => "a queue's name has 1 to 255 bytes".into(),
+        _ => {
+            effects.bytes += EFFECT_BYTES + body.len();
+            effects.publishes.push((name, Bytes::copy_from_slice(&body)));
+            return Ok(());
+        }
+    };
+    Err(Error::runtime(complaint))
+}
+
+fn requeue(_: &Host, effects: &mut Effects, seconds: Option<f64>) -> Result<()> {
+    let delay = seconds.map(|seconds| {
+        let delay =
+            Duration::try_from_secs_f64(seconds).ok().filter(|&delay| delay <= LONGEST_RETRY_DELAY);
+        delay.ok_or_else(|| {
+            Error::runtime(format!("requeue takes 0 to {} seconds", LONGEST_RETRY_DELAY.as_secs()))
+        })
+    });
+    effects.verdict = Some(Fault::Requeued(delay.transpose()?));
+    Ok(())
+}
+
+fn dead_letter(_: &Host, effects: &mut Effects, reason: Option<LuaString>) -> Result<()> {
+    let reason = reason.map_or("the route set it aside".into(), |reason| reason.to_string_lossy());
+    effects.verdict = Some(Fault::Invalid(shortened(&reason, 1000).into()));
+    Ok(())
+}
+
+fn xlog(_: &Lua, (first, second): (LuaString, Option<LuaString>)) -> Result<()> {
+    let Some(text) = second else {
+        log(Level::INFO, &first.as_bytes());
+        return Ok(());
+    };
+    let name = first.as_bytes();
+    let Some(&(_, level)) =
+        LEVELS.iter().find(|(known, _)| known.as_bytes().eq_ignore_ascii_case(&name))
+    else {
+        return Err(Error::runtime(
+            "xlog's level is L_DBG, L_INFO, L_NOTICE, L_WARN, L_ERR, L_CRIT or L_ALERT",
+        ));
+    };
+    if level <= LevelFilter::current() {
+        log(level, &text.as_bytes());
+    }
+    Ok(())
+}
+
+fn print(_: &Lua, values: Variadic<Value>) -> Result<()> {
+    let texts = values.iter().map(Value::to_string).collect::<Result<Vec<_>>>()?;
+    log(Level::INFO, texts.join(" ").as_bytes());
+    Ok(())
+}
+
+/// SIP servers' scripts end each line with a newline of their own.
+fn log(level: Level, text: &[u8]) {
+    let text = String::from_utf8_lossy(text);
+    let text = Printable(text.trim_end_matches('\n'));
+    match level {
+        Level::ERROR => tracing::error!("{text}"),
+        Level::WARN => tracing::warn!("{text}"),
+        Level::INFO => tracing::info!("{text}"),
+        _ => tracing::debug!("{text}"),
+    }
+}
+
+fn json_decode(lua: &Lua, text: BorrowedBytes) -> Result<Value> {
+    let text = json::text_of(&text).map_err(Error::runtime)?;
+    let value = serde_json::from_str(text)
+        .map_err(|why| Error::runtime(format!("cannot parse as JSON: {why}")))?;
+    from_json(lua, &value)
+}
+
+pub fn to_json(lua: &Lua, value: Value) -> Result<serde_json::Value> {
+    lua.from_value(value)
+}
+
+/// Null is nil.
+pub fn from_json(lua: &Lua, value: &serde_json::Value) -> Result<Value> {
+    lua.to_value_with(value, Options::new().serialize_unit_to_null(false))
+}

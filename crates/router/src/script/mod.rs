@@ -1,0 +1,222 @@
+//! The Lua script: loading it, and running one of its routes within the limits.
+//!
+//! There is one interpreter. Each run is a coroutine, which gives way to others only while it
+//! waits for an HTTP or RPC answer.
+
+mod api;
+mod calls;
+mod event;
+mod routes;
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use bytesize::ByteSize;
+use mlua::chunk::ChunkMode;
+use mlua::{Function, HookTriggers, Lua, LuaOptions, StdLib, VmState};
+use parking_lot::Mutex;
+
+pub use self::calls::Network;
+pub use self::routes::Route;
+use self::routes::Routes;
+use crate::config::{self, Config, Kind, Source};
+use crate::event::Event;
+use crate::fault::{Fault, Printable, shortened};
+use crate::metrics::Metrics;
+use crate::presence::{Refresh, Rules, Update};
+
+/// How many Lua instructions pass between two looks at the clock.
+const CLOCK_INTERVAL: u32 = 5000;
+
+/// All that a script is loaded with, which stays the same through reloads.
+pub struct Host {
+    pub limits: config::Script,
+    sources: Vec<Arc<Source>>,
+    /// `None` if updates have nowhere to go.
+    rules: Option<Rules>,
+    has_database: bool,
+    has_rpc: bool,
+    /// Whether `publish` goes to NSQ.
+    has_nsq: bool,
+    /// `None` in a dry run.
+    network: Option<Network>,
+    metrics: Arc<Metrics>,
+}
+
+impl Host {
+    pub fn new(config: &Config, network: Option<Network>, metrics: Arc<Metrics>) -> Arc<Self> {
+        Arc::new(Self {
+            limits: config.script.clone(),
+            sources: config.sources().cloned().collect(),
+            rules: config.presence.takes_updates().then_some(config.presence.rules),
+            has_database: config.presence.db_url.is_some(),
+            has_rpc: !config.presence.rpc_urls.is_empty(),
+            has_nsq: config.nsq.is_some(),
+            network,
+            metrics,
+        })
+    }
+}
+
+/// What a route has asked for. None of it is done unless the route succeeds.
+#[derive(Default)]
+pub struct Effects {
+    pub updates: Vec<Arc<Update>>,
+    /// No two are the same.
+    pub refreshes: Vec<Refresh>,
+    pub publishes: Vec<(String, Bytes)>,
+    /// The calls that a dry run has left out.
+    pub not_called: Vec<String>,
+    /// From `requeue` or `dead_letter`.
+    verdict: Option<Fault>,
+    /// What all this holds, which counts against the memory limit.
+    bytes: usize,
+}
+
+/// The run that is executing.
+struct Turn {
+    /// `None` while the script loads.
+    effects: Option<Effects>,
+    deadline: Instant,
+}
+
+type Current = Arc<Mutex<Turn>>;
+
+pub struct Script {
+    lua: Lua,
+    routes: Routes,
+    current: Current,
+    host: Arc<Host>,
+    /// As it was read, to start afresh from.
+    text: Bytes,
+}
+
+impl Script {
+    pub fn read(host: &Arc<Host>) -> anyhow::Result<Self> {
+        let path = &host.limits.path;
+        let text =
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let script = Self::load(host, text.into())?;
+        script.routes.warn_of_gaps(host);
+        Ok(script)
+    }
+
+    fn load(host: &Arc<Host>, text: Bytes) -> anyhow::Result<Self> {
+        let deadline = Instant::now() + host.limits.time_limit;
+        let current = Arc::new(Mutex::new(Turn { effects: None, deadline }));
+        let lua = interpreter(host, &current).context("cannot start Lua")?;
+        let code = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let path = host.limits.path.display().to_string();
+        // Lua cuts a long name short, and needs none to be of use.
+        let name = host.limits.path.file_name().unwrap_or_default().display();
+        let chunk = lua.load(code).set_name(format!("@{name}")).set_mode(ChunkMode::Text);
+        let routes = Routes::defined_by(&lua, &host.metrics, chunk).map_err(|error| {
+            let folder = path.strip_suffix(&name.to_string()).unwrap_or_default();
+            let why = describe(&error, &host.limits);
+            let place = if why.starts_with(&format!("{name}:")) {
+                folder.into()
+            } else {
+                format!("{path}: ")
+            };
+            anyhow!("{place}{}; correct the script, and check it with --dry-run", Printable(&why))
+        })?;
+        Ok(Self { lua, routes, current, host: host.clone(), text })
+    }
+
+    /// The same script with new globals, if the old ones have all but filled its memory.
+    pub fn renewed_if_full(&self) -> Option<anyhow::Result<Self>> {
+        let is_full = || self.lua.used_memory() > self.host.limits.memory_limit / 10 * 9;
+        let stays_full = is_full() && (self.lua.gc_collect().is_err() || is_full());
+        stays_full.then(|| Self::load(&self.host, self.text.clone()))
+    }
+
+    pub fn route_for(&self, event: &Event) -> Result<Option<&Route>, Fault> {
+        match &event.source.kind {
+            Kind::Nsq { key, sub_key, .. } => self.routes.for_body(&event.body, key, sub_key),
+            Kind::Amqp { event } => Ok(self.routes.get(event)),
+        }
+    }
+
+    pub async fn run(&self, route: &Route, event: Event) -> Result<Effects, Fault> {
+        let limits = &self.host.limits;
+        let (mut effects, mut left) = (Some(Effects::default()), limits.time_limit);
+        let mut call = pin!(route.function.call_async::<()>(event));
+        let mut timeout = None;
+        let outcome = poll_fn(|cx| {
+            let deadline = Instant::now() + left;
+            *self.current.lock() = Turn { effects: effects.take(), deadline };
+            let polled = call.as_mut().poll(cx);
+            effects = self.current.lock().effects.take();
+            if polled.is_ready() {
+                return polled;
+            }
+            left = deadline.saturating_duration_since(Instant::now());
+            let sleep = || Box::pin(tokio::time::sleep(limits.route_timeout));
+            std::task::ready!(timeout.get_or_insert_with(sleep).as_mut().poll(cx));
+            let why =
+                format!("the route took longer than route_timeout ({:?})", limits.route_timeout);
+            Poll::Ready(Err(mlua::Error::runtime(why)))
+        });
+        if let Err(error) = outcome.await {
+            let own = error.downcast_ref::<Fault>().cloned();
+            return Err(own.unwrap_or_else(|| Fault::Failed(describe(&error, limits))));
+        }
+        let mut effects = effects.unwrap_or_default();
+        effects.verdict.take().map_or(Ok(effects), Err)
+    }
+}
+
+fn interpreter(host: &Arc<Host>, current: &Current) -> mlua::Result<Lua> {
+    let libraries = StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::UTF8 | StdLib::OS;
+    let lua = Lua::new_with(libraries, LuaOptions::new().thread_pool_size(64))?;
+    let check_time = time_check(current, host.limits.time_limit);
+    let prelude = lua.load(include_str!("prelude.lua")).set_name("=prelude");
+    prelude.call::<()>(Function::wrap(check_time.clone()))?;
+    api::install(&lua, host, current)?;
+    calls::install(&lua, host, current)?;
+    let triggers = HookTriggers::new().every_nth_instruction(CLOCK_INTERVAL);
+    lua.set_global_hook(triggers, move |_, _| check_time().map(|()| VmState::Continue))?;
+    lua.set_memory_limit(host.limits.memory_limit)?;
+    Ok(lua)
+}
+
+fn time_check(current: &Current, limit: Duration) -> impl Fn() -> mlua::Result<()> + Clone + use<> {
+    let current = current.clone();
+    move || match Instant::now() < current.lock().deadline {
+        true => Ok(()),
+        false => Err(mlua::Error::runtime(format!(
+            "it ran for longer than script_time_limit ({limit:?})"
+        ))),
+    }
+}
+
+/// One line that starts with the place in the script, where Lua knows it.
+fn describe(error: &mlua::Error, limits: &config::Script) -> String {
+    let text = match error {
+        mlua::Error::CallbackError { traceback, cause } => {
+            let name = format!("{}:", limits.path.file_name().unwrap_or_default().display());
+            let frame = traceback.lines().map(str::trim).find(|frame| frame.starts_with(&name));
+            let cause = describe(cause, limits);
+            match frame.and_then(|frame| frame.split_once(": ")) {
+                Some((place, _)) if !cause.starts_with(&name) => format!("{place}: {cause}"),
+                _ => cause,
+            }
+        }
+        mlua::Error::MemoryError(_) => {
+            format!(
+                "it needs more than script_memory_limit ({})",
+                ByteSize(limits.memory_limit as u64)
+            )
+        }
+        mlua::Error::SyntaxError { message, .. } | mlua::Error::RuntimeError(message) => {
+            message.clone()
+        }
+        other => other.to_string(),
+    };
+    shortened(text.split("\nstack traceback:").next().unwrap_or_default(), 1000).into()
+}
