@@ -65,6 +65,7 @@ class Broker(Process):
     def __init__(self, settings: Settings, kind: Kind, home: Path, flags: Sequence[str]) -> None:
         super().__init__(settings, kind, home)
         tcp, self.http, https = (f"{settings.host}:{port}" for port in free_ports(settings.host, 3))
+        self.tcp = tcp
         serve = settings.serve(home, tcp=tcp, http=self.http, https=https)
         nsqd = [str(settings.peer), f"--data-path={home / 'data'}", f"--tcp-address={tcp}"]
         nsqd += [f"--http-address={self.http}", f"--https-address={https}"]

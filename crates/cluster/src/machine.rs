@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
-use openraft::type_config::alias::SnapshotMetaOf;
 use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::SnapshotMetaOf;
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use weirmq_engine::{Image, Replica};

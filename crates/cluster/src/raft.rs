@@ -4,10 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use openraft::impls::leader_id_std::LeaderId;
-use openraft::vote::RaftLeaderId;
 use openraft::SnapshotPolicy;
+use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias;
+use openraft::vote::RaftLeaderId;
 use serde::{Deserialize, Serialize};
 use weirmq_store::Index;
 
@@ -30,7 +30,9 @@ pub(crate) type Metrics = openraft::RaftMetrics<Types>;
 /// One of the engine's entries, encoded. It travels beside a message's JSON, never in it.
 #[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct Records {
-#[serde(skip)] pub bytes: Bytes}
+    #[serde(skip)]
+    pub bytes: Bytes,
+}
 
 impl fmt::Display for Records {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

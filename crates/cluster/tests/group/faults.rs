@@ -69,7 +69,9 @@ impl Run {
             _ if machine.process.is_some() => return self.world.thaw(host),
             None | Some(Ok(())) => {}
             Some(Err(Error::Removed)) => self.world.wipe(host),
-            Some(Err(error)) if error.to_string().contains("disk has stopped") => self.world.cut_power(host),
+            Some(Err(error)) if error.to_string().contains("disk has stopped") => {
+                self.world.cut_power(host)
+            }
             Some(Err(error)) => panic!("node {host} has failed: {error}"),
         }
         self.world.machines[host].disk.restart();
