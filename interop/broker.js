@@ -24,27 +24,30 @@ execFileSync(join(here, "make-certs.sh"), [scratch], { stdio: "pipe" });
 /** The path of a file that make-certs.sh made. */
 export const cert = (name) => join(scratch, name);
 
+const LISTENERS = { tcp: "NSQ TCP", http: "NSQ HTTP", kubemq: "KubeMQ", amqp: "AMQP", admin: "Admin" };
+
 export async function serve(...flags) {
   const own = ["--data-path", mkdtempSync(join(scratch, "data-"))];
   own.push("--discovery-tcp-address=", "--discovery-http-address=", "--amqps-address=");
-  own.push("--http-address=127.0.0.1:0", "--https-address=127.0.0.1:0", "--admin-address=");
+  own.push("--https-address=127.0.0.1:0");
   let child, exited;
   const broker = {
     tcp: "127.0.0.1:0",
     kubemq: "127.0.0.1:0",
     amqp: "127.0.0.1:0",
+    http: "127.0.0.1:0",
+    admin: "127.0.0.1:0",
     /** Starts it on the addresses that it had before, if any. */
     async start() {
-      const args = ["serve", ...own, ...flags, "--tcp-address", broker.tcp];
+      const args = ["serve", ...own, "--tcp-address", broker.tcp, "--http-address", broker.http];
       args.push("--kubemq-address", broker.kubemq, "--amqp-address", broker.amqp);
+      args.push("--admin-address", broker.admin, ...flags);
       child = spawn(binary, args, { stdio: ["ignore", "pipe", "inherit"] });
       exited = once(child, "exit");
       for await (const line of createInterface(child.stdout)) {
-        if (line.startsWith("  NSQ TCP")) broker.tcp = line.split(" ").at(-1);
-        if (line.startsWith("  KubeMQ")) broker.kubemq = line.split(" ").at(-1);
-        if (line.startsWith("  AMQP")) {
-          broker.amqp = line.split(" ").at(-1);
-          return;
+        if (line.startsWith("Try it")) return;
+        for (const [key, name] of Object.entries(LISTENERS)) {
+          if (line.startsWith(`  ${name} `)) broker[key] = line.split(" ").at(-1);
         }
       }
       throw new Error("the broker did not start");
@@ -57,6 +60,17 @@ export async function serve(...flags) {
   stops.push(broker.kill);
   await broker.start();
   return broker;
+}
+
+/** Runs `weir admin`, and returns its address. */
+export async function admin(...flags) {
+  const args = ["admin", "--http-address=127.0.0.1:0", ...flags];
+  const child = spawn(binary, args, { stdio: ["ignore", "inherit", "pipe"] });
+  stops.push(() => child.kill("SIGKILL"));
+  for await (const line of createInterface(child.stderr)) {
+    if (line.includes("listening on")) return line.split(" ").at(-1);
+  }
+  throw new Error("weir admin did not start");
 }
 
 /** Grants everything to the secret `sesame`. Returns the broker's flag for it. */

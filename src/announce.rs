@@ -55,10 +55,10 @@ pub fn log_listeners<'a>(
     listeners: impl Iterator<Item = (&'static str, &'a Listener)>,
     by_default: bool,
 ) {
-    for (name, listener) in listeners {
+    for (index, (name, listener)) in listeners.enumerate() {
         tracing::info!("{name}: listening on {listener}");
         let is_local = listener.address().is_some_and(|address| address.ip().is_loopback());
-        if name == "TCP" && by_default && is_local {
+        if index == 0 && by_default && is_local {
             tracing::warn!(
                 "other hosts cannot connect; to let them, give --bind 0.0.0.0 or set WEIR_BIND"
             );

@@ -1,6 +1,8 @@
 //! What the admin port needs of the protocols, none of which it may depend on.
 
-use weirmq_admin::Declared;
+use http::Method;
+use weirmq_access::Pass;
+use weirmq_admin::{Declared, Listed, NsqReply};
 use weirmq_engine::{Engine, Now, SubjectStats, TopicId};
 use weirmq_wire::amqp::Table;
 
@@ -26,5 +28,23 @@ impl weirmq_admin::FrontEnds for FrontEnds {
 
     fn declaration(&self, stored: &[u8]) -> Option<([bool; 2], Vec<u8>)> {
         weirmq_amqp::declaration(stored)
+    }
+}
+
+pub struct Nsq(pub weirmq_nsq::Inside);
+
+impl weirmq_admin::NsqNode for Nsq {
+    fn answer<'a>(&'a self, pass: &'a Pass, method: Method, target: &'a str) -> NsqReply<'a> {
+        Box::pin(self.0.answer(pass, method, target))
+    }
+
+    fn nodes(&self) -> Vec<Listed> {
+        let listed = |node: weirmq_nsq::Identity| Listed {
+            address: format!("{}:{}", node.broadcast_address, node.http_port),
+            hostname: node.hostname,
+            tcp_port: node.tcp_port,
+            version: node.version,
+        };
+        self.0.nodes().into_iter().map(listed).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! The `weir` binary. Called through a link with one of NSQ's program names, it is that program.
 
+mod admin;
 mod announce;
 mod cli;
 mod front_ends;
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
     let outcome = task.and_then(|task| match task {
         Task::Serve(serve) => serve.run(),
         Task::Lookup(lookup) => lookup.run(),
+        Task::Admin(admin) => admin.run(),
         Task::Import(import) => import.run(),
         Task::Links(links) => links.run(),
         Task::Route(route) => {

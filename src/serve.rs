@@ -16,7 +16,7 @@ use weirmq_store::Sizes;
 use weirmq_store::disk::{Disk, OsDisk};
 
 use crate::announce::{greet, log_listeners, nsq_listeners};
-use crate::front_ends::FrontEnds;
+use crate::front_ends::{FrontEnds, Nsq};
 use crate::import;
 use crate::logging::{self, Logs};
 use crate::protocols::Protocols;
@@ -104,8 +104,12 @@ impl Serve {
                 topics: nsq.topic_maker(),
                 clients: Arc::default(),
                 front_ends: Box::new(FrontEnds(kubemq.inside())),
+                nsq: Arc::new(Nsq(nsq.inside())),
             };
             let admin = weirmq_admin::Server::bind(&self.protocols.admin, node)?;
+            if let Some(address) = admin.listener.as_ref().and_then(|listener| listener.address()) {
+                nsq.inside().announce_admin(address.port(), false);
+            }
             self.announce(&nsq, &kubemq, &amqp, &admin);
             tokio::spawn(logs.follow(nsq.log_level()));
             // Tasks of their own, so that accepting stays on the threads that serve.

@@ -12,6 +12,7 @@ use clap::{Arg, ArgMatches, Args, Command, CommandFactory, FromArgMatches, Id, P
 use config_file::UnknownKeys;
 use weirmq_tools::{PROGRAMS, Program, Tool};
 
+use crate::admin::Admin;
 use crate::import::Import;
 use crate::links::Links;
 use crate::lookup::Lookup;
@@ -26,6 +27,8 @@ pub enum Task {
     Serve(Box<Serve>),
     /// Run a lookupd on its own, which tells consumers where topics are
     Lookup(Box<Lookup>),
+    /// Serve the admin pages for a whole cluster, as nsqadmin does
+    Admin(Box<Admin>),
     /// Copy a stopped nsqd's topics, channels and messages into a data path
     Import(Import),
     Route(weirmq_router::Route),
@@ -37,7 +40,9 @@ pub enum Task {
 
 /// Every name that the binary answers to besides its own.
 pub fn program_names() -> impl Iterator<Item = &'static str> {
-    ["nsqd", "nsqlookupd"].into_iter().chain(PROGRAMS.iter().map(|program| program.name))
+    ["nsqd", "nsqlookupd", "nsqadmin"]
+        .into_iter()
+        .chain(PROGRAMS.iter().map(|program| program.name))
 }
 
 /// Returns the program's name with its task. Exits for `--help` and for bad flags.
@@ -48,6 +53,7 @@ pub fn parse(args: Vec<OsString>) -> (&'static str, anyhow::Result<Task>) {
     let task = match name {
         "nsqd" => nsqd(flags),
         "nsqlookupd" => nsqlookupd(flags),
+        "nsqadmin" => nsqadmin(flags),
         _ => match Program::find(name) {
             Some(program) => {
                 let (_, matches) = go_flags::parse(program.command(), flags);
@@ -73,6 +79,11 @@ fn weir(args: &[OsString]) -> anyhow::Result<Task> {
             let command = Lookup::augment_args(Command::new("weir lookup"));
             let lookup = configured(command, &args[2..], matches, UnknownKeys::Refuse)?;
             Ok(Task::Lookup(Box::new(lookup)))
+        }
+        Some(("admin", matches)) => {
+            let command = Admin::augment_args(Command::new("weir admin"));
+            let admin = configured(command, &args[2..], matches, UnknownKeys::Refuse)?;
+            Ok(Task::Admin(Box::new(admin)))
         }
         _ => Ok(Task::from_arg_matches(&matches)?),
     }
@@ -107,6 +118,14 @@ fn nsqlookupd(flags: &[OsString]) -> anyhow::Result<Task> {
         .mut_arg("log_prefix", |arg| arg.default_value("[nsqlookupd] "));
     let (flags, matches) = go_flags::parse(command.clone(), flags);
     Ok(Task::Lookup(Box::new(configured(command, &flags, &matches, UnknownKeys::Warn)?)))
+}
+
+fn nsqadmin(flags: &[OsString]) -> anyhow::Result<Task> {
+    let command = Admin::augment_args(daemon("nsqadmin"))
+        .about("Weir as nsqadmin: the same flags, port and API, with Weir's pages")
+        .mut_arg("log_prefix", |arg| arg.default_value("[nsqadmin] "));
+    let (flags, matches) = go_flags::parse(command.clone(), flags);
+    Ok(Task::Admin(Box::new(configured(command, &flags, &matches, UnknownKeys::Warn)?)))
 }
 
 fn daemon(name: &'static str) -> Command {

@@ -3,9 +3,14 @@
 //! [docs/http-api.md]: ../../../docs/http-api.md
 
 mod api;
+mod cluster;
 mod node;
+mod nsqadmin;
 mod pages;
 mod server;
+mod site;
+mod watch;
 
-pub use node::{Declared, FrontEnds, Node};
+pub use node::{Declared, FrontEnds, Listed, Node, NsqNode, NsqReply};
+pub use nsqadmin::{ClusterError, ClusterOptions, ClusterServer, LogLevel};
 pub use server::{Options, Server};

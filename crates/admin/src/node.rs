@@ -1,8 +1,12 @@
 //! What the admin port is given of the rest of the node.
 
+use std::error::Error;
 use std::sync::Arc;
 
-use weirmq_access::Clients;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use hyper::{Method, StatusCode};
+use weirmq_access::{Clients, Pass};
 use weirmq_engine::{
     Broker, ChannelRules, Engine, Now, Retention, SubjectStats, TopicId, TopicMaker,
 };
@@ -13,6 +17,27 @@ pub struct Node {
     pub topics: TopicMaker,
     pub clients: Arc<Clients>,
     pub front_ends: Box<dyn FrontEnds>,
+    pub nsq: Arc<dyn NsqNode>,
+}
+
+/// The node as NSQ's programs see it, for nsqadmin's API.
+pub trait NsqNode: Send + Sync {
+    /// Answers a request of nsqd's HTTP API that has no body.
+    fn answer<'a>(&'a self, pass: &'a Pass, method: Method, target: &'a str) -> NsqReply<'a>;
+
+    /// This node, and then any others that have registered with its lookupd.
+    fn nodes(&self) -> Vec<Listed>;
+}
+
+pub type NsqReply<'a> = BoxFuture<'a, Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>>>;
+
+/// A node as a lookupd lists it.
+pub struct Listed {
+    /// Of its HTTP port.
+    pub address: String,
+    pub hostname: String,
+    pub tcp_port: i32,
+    pub version: String,
 }
 
 /// What only a protocol knows.

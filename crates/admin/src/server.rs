@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 use weirmq_access::http::{self, Response};
 use weirmq_access::{ListenError, Listener, Pass};
 
-use crate::{Node, api, pages};
+use crate::site::Site;
+use crate::{Node, api};
 
 #[derive(clap::Args, Clone, Serialize)]
 #[group(id = "admin")]
@@ -34,17 +35,20 @@ impl Server {
     /// Serves until `stop`, then answers what has been asked.
     pub async fn run(self, stop: CancellationToken) {
         let (node, Some(listener)) = (self.node, self.listener) else { return };
+        let site = Arc::new(Site::new(&node));
         let serve = |connection: weirmq_access::Connection| {
-            let (node, stop) = (node.clone(), stop.clone());
-            async move { http::serve(connection.stream, &stop, |request| answer(&node, request)).await }
+            let (node, site, stop) = (node.clone(), site.clone(), stop.clone());
+            async move {
+                http::serve(connection.stream, &stop, |request| answer(&node, &site, request)).await
+            }
         };
-        listener.run(&stop, serve).await;
+        tokio::join!(listener.run(&stop, serve), stop.run_until_cancelled(site.run()));
     }
 }
 
-async fn answer(node: &Node, request: Request<Incoming>) -> Response {
+async fn answer(node: &Node, site: &Site, request: Request<Incoming>) -> Response {
     match api::has(request.uri().path()) {
         true => api::answer(node, Pass::anonymous(), request).await,
-        false => pages::answer(node, request).await,
+        false => site.answer(Pass::anonymous(), request).await,
     }
 }

@@ -13,7 +13,8 @@ mod options;
 mod stats;
 mod tcp;
 
-pub use lookup::{BuiltInLookupOptions, LookupOptions, LookupServer, LookupTimes};
+pub use http::inside::Inside;
+pub use lookup::{BuiltInLookupOptions, Identity, LookupOptions, LookupServer, LookupTimes};
 pub use node::{Config, Server, StartError, default_node_id};
 pub use options::{LogLevel, Options, TlsRequired};
 

@@ -1,7 +1,7 @@
 //! One nsqd: its settings, its listeners, and what its connections share.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -137,6 +137,8 @@ pub(crate) struct Node {
     pub hostname: String,
     pub started: Timestamp,
     pub ports: Ports,
+    /// The admin port, and whether it takes TLS.
+    pub admin: OnceLock<(u16, bool)>,
     pub tls: Option<Tls>,
     pub auth: Option<AuthServers>,
     pub clients: Clients,
@@ -198,6 +200,7 @@ impl Server {
             hostname,
             started: Timestamp::now(),
             ports,
+            admin: OnceLock::new(),
             tls,
             auth,
             clients: Clients::default(),
@@ -219,6 +222,10 @@ impl Server {
     pub fn topic_maker(&self) -> TopicMaker {
         let discovery = self.node.discovery.clone();
         Arc::new(move |name, engine, signal, now| discovery.topic(name, engine, signal, now))
+    }
+
+    pub fn inside(&self) -> crate::Inside {
+        crate::Inside(self.node.clone())
     }
 
     /// Whether plain HTTP is refused.

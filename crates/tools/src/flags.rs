@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use reqwest::Url;
+pub use weirmq_client::connection::fetch::http_address;
 use weirmq_client::kubemq::Options;
 use weirmq_client::{Compression, ConnectOptions, Secret, TlsOptions};
 pub use weirmq_wire::duration::parse_positive as positive_duration;
@@ -20,16 +20,6 @@ pub fn name(text: &str) -> Result<String, &'static str> {
 /// The most that `--count` allows: 0 is no limit.
 pub fn limit(count: usize) -> usize {
     if count == 0 { usize::MAX } else { count }
-}
-
-/// `host:port`, or a URL.
-pub fn http_address(text: &str) -> Result<Url, String> {
-    let url = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };
-    match url {
-        Ok::<Url, _>(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Ok(_) => Err("it must be host:port, or a URL that starts with http or https".into()),
-        Err(error) => Err(error.to_string()),
-    }
 }
 
 #[derive(Debug, clap::Args)]

@@ -60,7 +60,8 @@ macro_rules! fields {
     };
 }
 fields!(bool, i32, u32, u64 => |number| Key::Number((*number).into()));
-fields!(&'static str, String, Arc<str> => |text| Key::Text(text));
+fields!(f64 => |number| Key::Number((number * 1e6) as i128));
+fields!(&str, String, Arc<str> => |text| Key::Text(text));
 
 impl<T: Field> Field for Option<T> {
     fn key(&self) -> Key<'_> {

@@ -9,6 +9,7 @@ mod exchanges;
 pub(crate) mod list;
 mod namespaces;
 mod overview;
+pub(crate) mod parameters;
 mod policies;
 pub(crate) mod problem;
 mod publish;

@@ -1,6 +1,16 @@
-//! Reading an HTTP reply without trusting its length, and saying plainly why a request failed.
+//! HTTP addresses, reading a reply without trusting its length, and saying why a request failed.
 
-use reqwest::Response;
+use reqwest::{Response, Url};
+
+/// `host:port`, or a URL.
+pub fn http_address(text: &str) -> Result<Url, String> {
+    let url = if text.contains("://") { text.parse() } else { format!("http://{text}").parse() };
+    match url {
+        Ok::<Url, _>(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        Ok(_) => Err("it must be host:port, or a URL that starts with http or https".into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
 
 /// What went wrong, without the layers above it or the URL, which may hold a secret.
 pub fn root_cause(error: reqwest::Error) -> String {

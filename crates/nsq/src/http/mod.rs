@@ -1,6 +1,7 @@
 //! nsqd's HTTP API.
 
 mod config;
+pub(crate) mod inside;
 mod manage;
 mod publish;
 
@@ -111,6 +112,8 @@ fn info(node: &Node) -> Response {
         "hostname": node.hostname,
         "http_port": port(node.ports.http),
         "tcp_port": port(node.ports.tcp),
+        "admin_port": node.admin.get().map(|(port, _)| port),
+        "admin_tls": node.admin.get().is_some_and(|(_, is_tls)| *is_tls),
         "start_time": node.started.as_second(),
         "max_heartbeat_interval": options.max_heartbeat_interval.as_nanos() as u64,
         "max_output_buffer_size": options.max_output_buffer_size,

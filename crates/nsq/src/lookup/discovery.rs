@@ -133,6 +133,17 @@ impl Discovery {
         }
     }
 
+    /// This node, and then any others that have registered with its lookupd.
+    pub fn nodes(&self) -> Vec<Identity> {
+        let mut nodes = vec![self.identity.clone()];
+        if let Some(lookupd) = &self.built_in {
+            let registry = lookupd.registry.lock();
+            let listed = registry.nodes(Instant::now()).map(|(listing, _)| &listing.identity);
+            nodes.extend(listed.filter(|identity| **identity != self.identity).cloned());
+        }
+        nodes
+    }
+
     pub(super) fn register_all(&self, link: &Link) {
         self.broker.with(|engine, _| {
             self.pass_on(engine);

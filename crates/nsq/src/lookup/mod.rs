@@ -29,9 +29,9 @@ const MAGIC: &[u8; 4] = b"  V1";
 const MAX_PART: usize = 16 << 10;
 
 /// What a node and a lookupd tell each other in IDENTIFY.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
-pub(crate) struct Identity {
+pub struct Identity {
     pub hostname: String,
     pub broadcast_address: String,
     pub tcp_port: i32,
