@@ -19,6 +19,7 @@ pub fn greet(
     kubemq: &weirmq_kubemq::Server,
     amqp: &weirmq_amqp::Server,
     admin: &weirmq_admin::Server,
+    needs_login: bool,
 ) {
     let mut text = format!("{headline}\n\n");
     for (name, listener) in nsq_listeners(nsq) {
@@ -44,7 +45,14 @@ pub fn greet(
         false => nsq.http.as_ref().map(|listener| ("http", listener)),
     };
     if let Some((scheme, listener)) = http {
-        _ = writeln!(text, "\nTry it:\n  {}", curl_line(scheme, listener));
+        _ = writeln!(text, "\nTry it:\n  {}", curl_line(scheme, listener, needs_login));
+    }
+    if crate::logging::is_json() {
+        // Collectors read both streams, and expect nothing else on either.
+        let lines = text.lines().take_while(|line| !line.starts_with("Try it"));
+        return lines
+            .filter(|line| !line.is_empty())
+            .for_each(|line| tracing::info!("{}", line.trim()));
     }
     _ = std::io::stdout().write_all(text.as_bytes());
 }
@@ -66,7 +74,7 @@ pub fn log_listeners<'a>(
     }
 }
 
-fn curl_line(scheme: &str, listener: &Listener) -> String {
+fn curl_line(scheme: &str, listener: &Listener, needs_login: bool) -> String {
     let (option, host) = match listener.address() {
         None => (format!("--unix-socket '{listener}' "), "localhost".into()),
         Some(address) if address.ip().is_unspecified() => {
@@ -74,5 +82,6 @@ fn curl_line(scheme: &str, listener: &Listener) -> String {
         }
         Some(address) => (String::new(), address.to_string()),
     };
-    format!("curl {option}-d 'hello' '{scheme}://{host}/pub?topic=demo'")
+    let login = if needs_login { "-u NAME:PASSWORD " } else { "" };
+    format!("curl {option}{login}-d 'hello' '{scheme}://{host}/pub?topic=demo'")
 }

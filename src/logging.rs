@@ -1,7 +1,9 @@
-//! Logs go to stderr, one line each: a prefix, the time, the level and the message.
+//! Logs go to stderr, one line each: a prefix, the time, the level and the message; or all that
+//! as a JSON object.
 
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use tokio::sync::watch;
 use tracing::level_filters::LevelFilter;
@@ -10,7 +12,12 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, reload};
-use weirmq_nsq::LogLevel;
+use weirmq_nsq::{LogFormat, LogLevel};
+
+/// The target of a line that is logged at any level.
+const LAST_WORDS: &str = "weir_fatal";
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
 pub struct Logs(reload::Handle<Targets, Registry>);
 
@@ -25,16 +32,28 @@ impl FormatTime for Prefixed {
 
 /// Libraries' debug lines may hold URLs, and so secrets.
 fn filter(level: LevelFilter) -> Targets {
-    Targets::new().with_target("weir", level).with_default(level.min(LevelFilter::WARN))
+    Targets::new()
+        .with_target("weir", level)
+        .with_target(weirmq_access::AUDIT, LevelFilter::INFO)
+        .with_target(LAST_WORDS, LevelFilter::ERROR)
+        .with_default(level.min(LevelFilter::WARN))
 }
 
 pub fn start(level: LevelFilter, prefix: &str) -> Logs {
+    start_as(level, prefix, LogFormat::Text)
+}
+
+pub fn start_as(level: LevelFilter, prefix: &str, format: LogFormat) -> Logs {
+    _ = FORMAT.set(format);
     let (filter, handle) = reload::Layer::new(filter(level));
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .log_internal_errors(false)
-        .with_target(false)
-        .with_timer(Prefixed(prefix.into()));
+        .with_target(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_timer(Prefixed(prefix.into())).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry().with(filter).with(lines).init();
     Logs(handle)
 }
@@ -57,7 +76,14 @@ impl Logs {
     }
 }
 
+pub fn is_json() -> bool {
+    FORMAT.get() == Some(&LogFormat::Json)
+}
+
 /// The last words of a program that is about to exit, whatever the log level.
 pub fn fatal(program: &str, error: &anyhow::Error) {
-    _ = writeln!(io::stderr(), "{program}: {error:#}");
+    match is_json() {
+        true => tracing::error!(target: LAST_WORDS, "{error:#}"),
+        false => _ = writeln!(io::stderr(), "{program}: {error:#}"),
+    }
 }

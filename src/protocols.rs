@@ -1,8 +1,10 @@
-//! Each protocol's options, and which listeners they leave open.
+//! Each protocol's options, and what they come to together: the listeners and the gate.
 
+use anyhow::ensure;
+use clap::builder::BoolishValueParser;
 use clap::{Args, Command};
 use serde_json::{Map, Value};
-use weirmq_access::host_port;
+use weirmq_access::{AccessOptions, AuthServers, GateSettings, Jwt, host_port};
 use weirmq_nsq::{BuiltInLookupOptions, TlsRequired};
 
 #[derive(Args)]
@@ -17,6 +19,11 @@ pub struct Protocols {
     pub amqp: weirmq_amqp::Options,
     #[command(flatten)]
     pub admin: weirmq_admin::Options,
+    #[command(flatten)]
+    pub access: AccessOptions,
+    /// Let other hosts in while there is no authentication, AMQP's guest included
+    #[arg(long, env = "WEIR_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new(), help_heading = "Access")]
+    pub allow_anonymous: bool,
 }
 
 impl Protocols {
@@ -27,47 +34,53 @@ impl Protocols {
         weirmq_admin::Options::augment_args(weirmq_amqp::Options::augment_args(command))
     }
 
-    /// Every protocol reaches the same messages. So once one asks clients to prove who they are,
-    /// those that do not open only the addresses that are given.
-    pub fn choose_listeners(&mut self, bind: &str, as_nsqd: bool) {
-        let Self { nsq, lookupd, kubemq, amqp, admin } = self;
+    /// A node that requires TLS opens plain AMQP only if that is given an address.
+    pub fn choose_listeners(&mut self, bind: &str, as_nsqd: bool) -> anyhow::Result<()> {
+        let Self { nsq, kubemq, amqp, admin, .. } = self;
         if as_nsqd {
-            return;
+            return Ok(());
         }
-        let (by_auth, by_jwt) =
-            (!nsq.auth_http_addresses.is_empty(), kubemq.kubemq_jwt_key.is_some());
-        let by_users = !amqp.amqp_user.is_empty();
+        ensure!(
+            !admin.admin_tls || !nsq.tls_cert.is_empty(),
+            "--admin-tls needs --tls-cert and --tls-key"
+        );
         let needs_tls =
             nsq.tls_required != TlsRequired::False || !nsq.tls_client_auth_policy.is_empty();
-        // As in nsqd, AUTH alone leaves HTTP open.
-        let (any, beyond_nsq) = (by_auth || by_jwt || by_users, by_jwt || by_users);
-        let mut closed = Vec::new();
-        for (flag, address, bypasses) in [
-            ("tcp-address", &mut nsq.tcp_address, any && !by_auth),
-            ("http-address", &mut nsq.http_address, beyond_nsq),
-            ("https-address", &mut nsq.https_address, beyond_nsq),
-            ("discovery-tcp-address", &mut lookupd.discovery_tcp_address, beyond_nsq),
-            ("discovery-http-address", &mut lookupd.discovery_http_address, beyond_nsq),
-            ("kubemq-address", &mut kubemq.kubemq_address, any && !by_jwt),
-            ("amqp-address", &mut amqp.amqp_address, (any && !by_users) || needs_tls),
-            ("amqps-address", &mut amqp.amqps_address, any && !by_users),
-            ("admin-address", &mut admin.admin_address, any || needs_tls),
-        ] {
-            if bypasses && address.is_none() {
-                *address = Some(String::new());
-                closed.push(flag);
-            }
-        }
-        if !closed.is_empty() {
-            tracing::info!(
-                "listeners that would bypass authentication or TLS are off until given an address: --{}",
-                closed.join(", --")
-            );
+        admin.admin_tls |= needs_tls && nsq.tls_required != TlsRequired::TcpHttps;
+        if needs_tls && amqp.amqp_address.is_none() {
+            amqp.amqp_address = Some(String::new());
+            tracing::info!("plain AMQP would bypass TLS, and is off until given --amqp-address");
         }
         kubemq.kubemq_address.get_or_insert_with(|| host_port(bind, 50000));
         amqp.amqp_address.get_or_insert_with(|| host_port(bind, 5672));
         amqp.amqps_address.get_or_insert_with(|| host_port(bind, 5671));
         admin.admin_address.get_or_insert_with(|| host_port(bind, 4171));
+        Ok(())
+    }
+
+    /// Under NSQ's program names, giving an address is consent enough.
+    pub fn gate(
+        &self,
+        bind: &str,
+        as_nsqd: bool,
+        jwt: Option<Jwt>,
+    ) -> anyhow::Result<GateSettings> {
+        let nsq = &self.nsq;
+        let auth_servers = AuthServers::new(&nsq.auth_http_addresses, nsq.http_client_timeouts());
+        Ok(GateSettings {
+            options: self.access.clone(),
+            plain_users: self.amqp.amqp_user.clone(),
+            jwt,
+            auth_servers: auth_servers.map_err(anyhow::Error::msg)?,
+            allow_anonymous: self.allow_anonymous || as_nsqd,
+            own_hosts: vec![bind.into(), nsq.broadcast_address.clone()],
+        })
+    }
+
+    /// Whether every client that comes by TLS has had its certificate checked, and NSQ's must.
+    pub fn verifies_clients(&self) -> bool {
+        self.nsq.tls_client_auth_policy == "require-verify"
+            && self.nsq.tls_required != TlsRequired::TcpHttps
     }
 
     /// What `/config` answers for the protocols other than NSQ.
@@ -76,6 +89,8 @@ impl Protocols {
             serde_json::to_value(&self.kubemq),
             serde_json::to_value(&self.amqp),
             serde_json::to_value(&self.admin),
+            serde_json::to_value(&self.access),
+            Ok(serde_json::json!({ "allow_anonymous": self.allow_anonymous })),
         ];
         all.into_iter()
             .flatten()

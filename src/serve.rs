@@ -10,8 +10,10 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use serde_json::Map;
 use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use weirmq_access::Gate;
 use weirmq_engine::{Broker, Driver, Settings};
-use weirmq_nsq::{Config, Server};
+use weirmq_nsq::{Config, LookupServer, Server};
 use weirmq_store::Sizes;
 use weirmq_store::disk::{Disk, OsDisk};
 
@@ -67,9 +69,10 @@ impl Serve {
             report(panic);
             std::process::abort();
         }));
-        let logs = logging::start(
+        let logs = logging::start_as(
             logging::level(self.protocols.nsq.log_level),
             &self.protocols.nsq.log_prefix,
+            self.protocols.nsq.log_format,
         );
         let runtime = runtime(self.threads)?;
         let outcome = runtime.block_on(self.serve(logs));
@@ -78,7 +81,7 @@ impl Serve {
     }
 
     async fn serve(mut self, logs: Logs) -> anyhow::Result<()> {
-        self.protocols.choose_listeners(&self.bind, self.as_nsqd);
+        self.protocols.choose_listeners(&self.bind, self.as_nsqd)?;
         let stop = weirmq_tools::stop_on_signal()?;
         let mut config = Config::new(self.protocols.nsq.clone(), &self.bind, self.config_keys())?;
         if !self.as_nsqd {
@@ -86,32 +89,54 @@ impl Serve {
         }
         let kubemq = weirmq_kubemq::Config::new(self.protocols.kubemq.clone(), config.tls())?;
         let tls = config.tls().cloned();
+        let gate = self.protocols.gate(&self.bind, self.as_nsqd, kubemq.jwt.clone())?;
+        // Operators send it after replacing a certificate, which is noticed without it.
+        let _hang_up = tls.as_ref().map(|_| signal(SignalKind::hangup())).transpose()?;
         let (broker, driver) = self.open(config.node_id())?;
         drive(driver, async {
             let imported = stop.run_until_cancelled(import::at_start(self.data_path(), &broker));
             let Some(()) = imported.await.transpose()? else { return Ok(()) };
             tokio::spawn(crate::memory::release_when_quiet(broker.clone()));
-            let nsq = Server::bind(config, broker.clone())?;
-            let kubemq = weirmq_kubemq::Server::bind(kubemq, broker.clone(), nsq.topic_maker())?;
-            let amqp = weirmq_amqp::Server::bind(
-                self.protocols.amqp.clone(),
-                tls,
+            let gate = Gate::new(gate, Some(broker.clone()))?;
+            let nsq = Server::bind(config, broker.clone(), gate.clone())?;
+            let kubemq = weirmq_kubemq::Server::bind(
+                kubemq,
                 broker.clone(),
                 nsq.topic_maker(),
+                gate.clone(),
+            )?;
+            let amqp = weirmq_amqp::Server::bind(
+                self.protocols.amqp.clone(),
+                tls.clone(),
+                broker.clone(),
+                nsq.topic_maker(),
+                gate.clone(),
             )?;
             let node = weirmq_admin::Node {
                 broker,
                 topics: nsq.topic_maker(),
-                clients: Arc::default(),
+                gate: gate.clone(),
+                metrics: nsq.metrics(),
                 front_ends: Box::new(FrontEnds(kubemq.inside())),
                 nsq: Arc::new(Nsq(nsq.inside())),
             };
-            let admin = weirmq_admin::Server::bind(&self.protocols.admin, node)?;
+            let tls = tls.filter(|_| self.protocols.admin.admin_tls);
+            let admin = weirmq_admin::Server::bind(&self.protocols.admin, tls, node)?;
             if let Some(address) = admin.listener.as_ref().and_then(|listener| listener.address()) {
-                nsq.inside().announce_admin(address.port(), false);
+                nsq.inside().announce_admin(address.port(), self.protocols.admin.admin_tls);
             }
-            self.announce(&nsq, &kubemq, &amqp, &admin);
+            let by_tls =
+                [&nsq.tcp, &nsq.http, &nsq.https, &kubemq.listener, &amqp.secure, &admin.listener];
+            let unverified =
+                by_tls.into_iter().flatten().filter(|_| !self.protocols.verifies_clients());
+            let lookupd = nsq.lookupd.iter().flat_map(LookupServer::listeners).map(|(_, own)| own);
+            unverified
+                .chain(&amqp.plain)
+                .chain(lookupd)
+                .try_for_each(|own| gate.check_exposure(own))?;
+            self.announce(&nsq, &kubemq, &amqp, &admin, gate.needs_login());
             tokio::spawn(logs.follow(nsq.log_level()));
+            tokio::spawn(gate.run(stop.clone()));
             // Tasks of their own, so that accepting stays on the threads that serve.
             let ((), (), (), ()) = tokio::try_join!(
                 tokio::spawn(nsq.run(stop.clone())),
@@ -174,6 +199,7 @@ impl Serve {
         kubemq: &weirmq_kubemq::Server,
         amqp: &weirmq_amqp::Server,
         admin: &weirmq_admin::Server,
+        needs_login: bool,
     ) {
         let promise = match self.durability {
             Durability::Sync => "every confirm is synced",
@@ -191,6 +217,7 @@ impl Serve {
             kubemq,
             amqp,
             admin,
+            needs_login,
         );
     }
 }

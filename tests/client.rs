@@ -170,7 +170,7 @@ async fn a_worker_publishes_its_results_and_sets_aside_what_it_cannot_handle() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_secret_decides_what_a_client_may_do() {
     let auth = AuthServer::granting("^t$");
-    let weir = Weir::with(&[&auth.flag()]);
+    let weir = Weir::guarded(&[&auth.flag()]);
     let producer = |settings: &[&str]| {
         let mut options = ProducerOptions::default();
         options.apply(settings).unwrap();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::client::Closed::*;
 use crate::client::*;
-use crate::support::{self, AuthServer, Certs};
+use crate::support::{self, Certs};
 
 const LIBRABBITMQ: Hello = Hello { product: "rabbitmq-c", capable: false, ..HELLO };
 
@@ -71,7 +71,7 @@ fn heartbeats_are_sent_and_a_silent_client_loses_what_it_holds() {
 
 #[test]
 fn users_replace_guest_and_their_passwords_stay_private() {
-    let weir = Weir::with(&["--amqp-user=ann:se:same", "--amqp-user=bob:other"]);
+    let weir = Weir::guarded(&["--amqp-user=ann:se:same", "--amqp-user=bob:other"]);
     for response in ["\0guest\0guest", "\0ann\0other", "\0ann\0se", "\0ann\0"] {
         assert_eq!(Hello { response, ..HELLO }.to(&weir).err(), Some(Connection(403)));
     }
@@ -130,19 +130,13 @@ fn amqps_can_require_a_certificate() {
 }
 
 #[test]
-fn a_guarded_protocol_closes_the_default_listeners_of_the_others() {
-    let (certs, auth) = (Certs::generate(), AuthServer::start(403, serde_json::json!({})));
-    let jwt = format!("--kubemq-jwt-key={}", certs.path("ca.pem"));
-    std::fs::write(certs.path("ca.pem"), "secret").unwrap();
-    let (nsq, users) = (format!("--auth-http-address={}", auth.address), "--amqp-user=a:b");
-    let cases: [(&[&str], &[u16]); 7] = [
-        (&[], &[4150, 4151, 4152, 4160, 4161, 5671, 5672, 50000]),
-        (&["--tls-required"], &[4150, 4151, 4152, 5671, 50000]),
-        (&[users], &[5671, 5672]),
-        (&[&jwt], &[50000]),
-        (&[&nsq], &[4150, 4151, 4152, 4160, 4161]),
-        (&[users, &nsq], &[4150, 5671, 5672]),
-        (&[users, &jwt], &[5671, 5672, 50000]),
+fn requiring_tls_closes_the_default_listeners_that_have_none() {
+    let certs = Certs::generate();
+    let all = &[4150, 4151, 4152, 4160, 4161, 4171, 5671, 5672, 50000];
+    let cases: [(&[&str], &[u16]); 3] = [
+        (&[], all),
+        (&["--amqp-user=a:b"], all),
+        (&["--tls-required"], &[4150, 4151, 4152, 4171, 5671, 50000]),
     ];
     let (cert, key) = (certs.path("server.pem"), certs.path("server.key"));
     for (flags, expected) in cases {

@@ -1,11 +1,10 @@
-//! JWT authentication, and what it does to the other protocol's listeners.
+//! JWT authentication.
 
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use rcgen::{KeyPair, PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384};
 use serde_json::{Value, json};
 
 use crate::client::*;
-use crate::support;
 
 fn guarded(key: &str, algorithm: &str) -> Weir {
     let mut weir = Weir::stopped("weir", &["--kubemq-jwt-algorithm", algorithm]);
@@ -88,26 +87,5 @@ fn a_key_that_could_admit_nobody_or_anybody_is_refused_at_start_up() {
         let key = EncodingKey::from_ec_pem(pair.serialize_pem().as_bytes()).unwrap();
         let token = jsonwebtoken::encode(&Header::new(algorithm), &json!({}), &key).unwrap();
         assert!(admits(&mut Client::new(&weir), &token));
-    }
-}
-
-#[test]
-fn a_guarded_protocol_closes_the_default_listeners_of_the_other() {
-    let scratch = tempfile::tempdir().unwrap();
-    let key = scratch.path().join("key");
-    std::fs::write(&key, "secret").unwrap();
-    let auth = support::AuthServer::start(403, json!({}));
-    let (jwt, nsq) = (
-        format!("--kubemq-jwt-key={}", key.display()),
-        format!("--auth-http-address={}", auth.address),
-    );
-    let cases: [(&[&str], &[u16]); 4] = [
-        (&[], &[4150, 4151, 4160, 4161, 50000]),
-        (&[&jwt], &[50000]),
-        (&[&nsq], &[4150, 4151, 4160, 4161]),
-        (&[&jwt, &nsq], &[4150, 50000]),
-    ];
-    for (flags, expected) in cases {
-        assert_eq!(support::open_by_default(flags, cases[0].1), expected, "{flags:?}");
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::identify::negotiate;
-use crate::support::{AuthServer, Certs, Conn, Frame, Weir, http, sized, wait_until};
+use crate::support::{AuthServer, Certs, Conn, Weir, sized, wait_until};
 use crate::{assert_has, sorted, tls, wire};
 
 const SECRET: &str = "hunter2 &=é";
@@ -32,7 +32,7 @@ fn grants_decide_who_may_publish_and_subscribe() {
     let answer =
         json!({"ttl": 60, "identity": "ann", "identity_url": "u", "authorizations": grants});
     let server = AuthServer::start(200, answer);
-    let weir = Weir::with(&[&server.flag()]);
+    let weir = Weir::guarded(&[&server.flag()]);
 
     let (mut conn, reply) = negotiate(&weir, json!({}));
     assert_eq!(reply["auth_required"], true);
@@ -58,7 +58,6 @@ fn grants_decide_who_may_publish_and_subscribe() {
     let mut hasty = weir.connect();
     hasty.send(wire!("AUTH\n", sized(SECRET), "PUB out\n", sized("x"))).response();
     hasty.ok();
-    weir.publish("http-needs-no-auth", "x");
 }
 
 #[test]
@@ -84,7 +83,7 @@ fn the_auth_server_is_told_who_is_asking() {
 fn an_unusable_answer_fails_and_the_secret_is_never_logged() {
     let server = AuthServer::start(200, everything(60));
     let url = format!("--auth-http-address=http://me:hunter2@{}/auth", server.address);
-    let weir = Weir::with(&[&url, "--log-level=debug", "--http-client-request-timeout=500ms"]);
+    let weir = Weir::guarded(&[&url, "--log-level=debug", "--http-client-request-timeout=500ms"]);
     let only = |grant: Value| json!({"ttl": 1, "authorizations": [grant]});
     for (status, body, expected) in [
         (0, Value::Null, "E_AUTH_FAILED"),
@@ -104,7 +103,7 @@ fn an_unusable_answer_fails_and_the_secret_is_never_logged() {
         assert_eq!(weir.connect().send_with("AUTH", SECRET).fatal(), expected, "{status} {body}");
     }
     weir.connect().send(wire!("AUTH ", SECRET, "\n")).fatal();
-    let shown = http(&weir.http, "GET", "/config/auth_http_addresses", b"").body + &weir.log();
+    let shown = weir.get("/config/auth_http_addresses").body + &weir.log();
     assert!(shown.contains("auth server") && !shown.contains("hunter2"), "{shown}");
 }
 
@@ -119,23 +118,24 @@ fn any_one_working_server_is_enough() {
 }
 
 #[test]
-fn grants_are_fetched_again_after_their_ttl_but_a_subscription_goes_on() {
+fn grants_are_fetched_again_after_their_ttl_and_a_subscription_ends_with_them() {
     let server = AuthServer::start(200, everything(1));
-    let weir = Weir::with(&[&server.flag()]);
+    let weir = Weir::guarded(&[&server.flag()]);
     let (mut consumer, mut producer) = (authed(&weir).subscribe("t", "c", 1), authed(&weir));
     wait_until("the grants are renewed", || {
         producer.send_with("PUB other", "x").ok();
-        server.asked().len() == 3
+        server.asked().len() >= 3
     });
 
-    server.answer(200, json!({"ttl": 1, "authorizations": [grant("nothing", "", &["publish"])]}));
-    wait_until("the grant is withdrawn", || match producer.send_with("PUB other", "x").frame() {
-        Frame::Error(text) => text.starts_with("E_UNAUTHORIZED"),
-        _ => false,
-    });
+    server.answer(500, Value::Null);
+    let before = server.asked().len();
+    wait_until("the consumer has been asked about in vain", || server.asked().len() > before + 1);
     weir.publish("t", "still");
     assert_eq!(consumer.consume(1), ["still"]);
-    assert_eq!(server.asked().len(), 4);
+
+    server.answer(200, json!({"ttl": 1, "authorizations": [grant("nothing", "", &["publish"])]}));
+    assert_eq!(consumer.fatal(), "E_UNAUTHORIZED");
+    assert_eq!(producer.send_with("PUB other", "x").fatal(), "E_UNAUTHORIZED");
 }
 
 #[test]

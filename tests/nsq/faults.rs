@@ -172,7 +172,8 @@ fn a_length_prefix_allocates_nothing() {
         wire!("MPUB t\n", int(HUGE), int(1), int(HUGE), "x"),
         wire!("MPUB t\n", int(HUGE), int(HUGE / 6), sized("x")),
     ];
-    let head = format!("POST /pub?topic=t HTTP/1.1\r\nHost: x\r\nContent-Length: {HUGE}\r\n\r\nx");
+    let head =
+        format!("POST /pub?topic=t HTTP/1.1\r\nHost: localhost\r\nContent-Length: {HUGE}\r\n\r\nx");
     for claim in claims.iter().cycle().take(16) {
         let mut conn = weir.connect();
         conn.send(claim).0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();

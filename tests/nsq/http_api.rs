@@ -9,7 +9,8 @@ const LIMITS: &[&str] = &["--max-msg-size=100", "--max-body-size=1000"];
 
 fn chunked(weir: &Weir, path: &str, chunks: &[&str]) -> Reply {
     let chunk = |chunk: &&str| format!("{:x}\r\n{chunk}\r\n", chunk.len());
-    let head = " HTTP/1.1\r\nHost: x\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let head =
+        " HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n";
     let body: String = chunks.iter().chain(&[""]).map(chunk).collect();
     Reply::to(&weir.http, &wire!("POST ", path, head, body))
 }
@@ -68,7 +69,8 @@ fn a_refused_publish_has_nsqds_code_and_creates_nothing() {
     }
     assert_eq!(chunked(&weir, "/pub?topic=t", &[&big[1..], "x"]).error(), "413 MSG_TOO_BIG");
     assert_eq!(chunked(&weir, "/mpub?topic=t", &["x\n"; 501]).error(), "413 BODY_TOO_BIG");
-    let claim = b"POST /pub?topic=t HTTP/1.1\r\nHost: x\r\nContent-Length: 99999999999\r\n\r\n";
+    let claim =
+        b"POST /pub?topic=t HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999999999\r\n\r\n";
     assert_eq!(Reply::to(&weir.http, claim).error(), "413 MSG_TOO_BIG");
     assert_eq!(weir.topic_stats("t"), Value::Null);
 }
@@ -76,8 +78,8 @@ fn a_refused_publish_has_nsqds_code_and_creates_nothing() {
 #[test]
 fn one_connection_carries_many_requests_in_order() {
     let weir = Weir::start();
-    let publish = "POST /pub?topic=t HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\n\r\nx";
-    let last = "GET /stats?format=json HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n";
+    let publish = "POST /pub?topic=t HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1\r\n\r\nx";
+    let last = "GET /stats?format=json HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
     let mut conn = Conn::without_magic(&weir.http);
     let replies = std::io::read_to_string(&mut conn.send(publish.repeat(5) + last).0).unwrap();
     assert_eq!(replies.matches("200 OK\r\n").count(), 6);

@@ -12,8 +12,18 @@ pub struct Reply {
 
 /// One request on a connection of its own.
 pub fn http(address: &str, method: &str, path: &str, body: &[u8]) -> Reply {
+    http_as("", address, method, path, body)
+}
+
+/// The same with a bearer token, unless `secret` is empty.
+pub fn http_as(secret: &str, address: &str, method: &str, path: &str, body: &[u8]) -> Reply {
+    let login = if secret.is_empty() {
+        secret.into()
+    } else {
+        format!("Authorization: Bearer {secret}\r\n")
+    };
     let head = format!(
-        "{method} {path} HTTP/1.1\r\nHost: {address}\r\nContent-Length: {}\r\n",
+        "{method} {path} HTTP/1.1\r\nHost: {address}\r\n{login}Content-Length: {}\r\n",
         body.len()
     );
     Reply::to(address, &[head.as_bytes(), b"Connection: close\r\n\r\n", body].concat())

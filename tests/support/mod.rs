@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use auth::AuthServer;
 pub use certs::Certs;
-pub use http::{Reply, http};
+pub use http::{Reply, http, http_as};
 pub use nsq::{Conn, Frame, Message, sized};
 pub use process::{Weir, open_by_default, own_host, program, weir};
 pub use tool::{Running, command, start, start_with_input};

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Conn, Reply, http, wait_until};
+use super::{Conn, Reply, http_as, wait_until};
 
 /// The binary, under its own name.
 pub fn weir() -> Command {
@@ -17,7 +17,12 @@ pub fn weir() -> Command {
 /// The binary, as if called through a link of this name.
 pub fn program(name: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
-    command.arg0(name).env_remove("WEIR_BIND").stdin(Stdio::null());
+    command.arg0(name).stdin(Stdio::null());
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"WEIR_"))
+    {
+        command.env_remove(name);
+    }
     command
 }
 
@@ -44,6 +49,8 @@ pub struct Weir {
     name: &'static str,
     pub flags: Vec<String>,
     pub scratch: TempDir,
+    /// What its HTTP requests log in with.
+    pub secret: String,
     child: Option<Child>,
     pub tcp: String,
     pub http: String,
@@ -88,6 +95,7 @@ impl Weir {
             name,
             flags,
             scratch,
+            secret: String::new(),
             child: None,
             tcp,
             http,
@@ -104,6 +112,13 @@ impl Weir {
     pub fn started(mut self) -> Self {
         self.restart();
         self
+    }
+
+    /// With an administrator, `root`, whom its HTTP requests log in as.
+    pub fn guarded(flags: &[&str]) -> Self {
+        let mut weir = Self::with(&[&["--admin-user=root:open-sesame"], flags].concat());
+        weir.secret = "root:open-sesame".into();
+        weir
     }
 
     pub fn data_path(&self) -> PathBuf {
@@ -232,11 +247,11 @@ impl Weir {
     }
 
     pub fn get(&self, path: &str) -> Reply {
-        http(&self.http, "GET", path, b"")
+        http_as(&self.secret, &self.http, "GET", path, b"")
     }
 
     pub fn post(&self, path: &str, body: impl AsRef<[u8]>) -> Reply {
-        http(&self.http, "POST", path, body.as_ref())
+        http_as(&self.secret, &self.http, "POST", path, body.as_ref())
     }
 
     /// A POST that must succeed.

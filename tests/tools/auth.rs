@@ -4,7 +4,7 @@ use crate::support::{AuthServer, Weir};
 #[test]
 fn the_secret_comes_from_a_flag_an_option_or_the_environment() {
     let auth = AuthServer::granting("^t$");
-    let weir = Weir::with(&[&auth.flag()]);
+    let weir = Weir::guarded(&[&auth.flag()]);
     let run = |line: &str| start(&format!("{line} --nsqd-tcp-address {}", weir.tcp));
     run("weir pub t tea --auth-secret sesame").succeeds();
     let mut publish = command(&format!("weir pub t rice --address {}", weir.tcp));
@@ -21,7 +21,7 @@ fn the_secret_comes_from_a_flag_an_option_or_the_environment() {
 #[test]
 fn a_tool_that_is_not_let_in_says_so_and_keeps_the_secret() {
     let auth = AuthServer::granting("^t$");
-    let weir = Weir::with(&[&auth.flag()]);
+    let weir = Weir::guarded(&[&auth.flag()]);
     let run = |line: &str| start(&format!("weir {line} --address {}", weir.tcp));
     for tool in ["pub other tea", "tail other"] {
         run(tool).fails_with("secret");

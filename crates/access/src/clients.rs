@@ -1,6 +1,6 @@
 //! The clients that are connected, by whatever protocol.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -67,11 +67,10 @@ pub struct Details {
     /// It has said that it wants no more messages.
     pub closing: bool,
     /// As the engine's statistics list them under their channels.
-    pub consumers: Vec<ConsumerId>,
+    pub consumers: BTreeSet<ConsumerId>,
     /// What it reads without being a consumer: a kind, such as `events`, and a name.
     pub subscriptions: Vec<(&'static str, Arc<str>)>,
-    pub publish_count: u64,
-    /// Deliveries.
+    /// Only NSQ counts these: deliveries, and what became of them.
     pub message_count: u64,
     pub finish_count: u64,
     pub requeue_count: u64,
@@ -125,6 +124,30 @@ impl Clients {
 }
 
 impl Client {
+    /// From now on the connection ends if `pass` is withdrawn.
+    pub fn hold(&self, pass: &Pass) {
+        /// A connection with more than this many users is closed, so that none goes unwatched.
+        const MOST: usize = 1024;
+        let passes = &mut self.details.lock().passes;
+        // A renewed pass takes the place of the one before it.
+        passes.retain(|held| !held.is(pass) && !pass.succeeds(held));
+        passes.push(pass.clone());
+        if pass.is_revoked() || passes.len() > MOST {
+            self.disconnect(Dismissal::Revoked);
+        }
+    }
+
+    /// The same, in place of those before it, unless it is still consuming under one of them.
+    pub fn hold_only(&self, pass: &Pass) {
+        {
+            let details = &mut *self.details.lock();
+            if details.consumers.is_empty() {
+                details.passes.clear();
+            }
+        }
+        self.hold(pass);
+    }
+
     /// Ends the connection soon. The client is told why, and what it holds goes back.
     pub fn disconnect(&self, why: Dismissal) {
         _ = self.dismissal.set(why);
@@ -163,7 +186,6 @@ impl Details {
     /// Deleted topics are dropped now and then, or short-lived names would pile up for as long as
     /// the connection lasts.
     pub fn count_published(&mut self, topic: &Arc<str>, count: u64, engine: &Engine) {
-        self.publish_count += count;
         if let Some(total) = self.published.get_mut(topic) {
             *total += count;
             return;

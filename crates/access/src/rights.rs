@@ -41,6 +41,8 @@ pub enum Need<'a> {
     Use(&'a str, &'a str),
     /// Reading one channel of a topic in the root namespace.
     Channel(&'a str, &'a str),
+    /// Reading every name that starts with this, as a subscription with a wildcard does.
+    Prefix(&'a str),
     /// Some right in this namespace.
     Namespace(&'a str),
     /// A right on every name, which is what the node as a whole takes.
@@ -52,6 +54,18 @@ pub enum Need<'a> {
 impl Grant {
     pub fn new(right: Right, pattern: Pattern) -> Self {
         Self { right, pattern, vhost: None, channels: None }
+    }
+
+    pub fn everything() -> Vec<Self> {
+        vec![Self::new(Right::Admin, Pattern::all())]
+    }
+
+    /// Whether it plainly allows all that `other` does.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        self.gives(other.right)
+            && (self.pattern.is_all() || self.pattern == other.pattern)
+            && (self.vhost.is_none() || self.vhost == other.vhost)
+            && (self.channels.is_none() || self.channels == other.channels)
     }
 
     /// KubeMQ's stores count as part of the root.
@@ -76,6 +90,13 @@ impl Grant {
                 self.gives(Right::Read)
                     && covers(ROOT, topic)
                     && self.channels.as_ref().is_none_or(|all| all.iter().any(|c| c.fits(channel)))
+            }
+            Need::Prefix(prefix) => {
+                // A final star takes whatever follows a name that fits.
+                let text = self.pattern.as_str();
+                let is_open_ended = text.ends_with('*') && !text.starts_with("re:");
+                (is_open_ended || self.pattern.is_all())
+                    && self.meets(Need::On(Right::Read, ROOT, prefix))
             }
             Need::Namespace(namespace) => self.holds_in(namespace),
             Need::All(right) => {
@@ -108,6 +129,7 @@ impl fmt::Display for Need<'_> {
             Self::Channel(topic, channel) => {
                 write!(f, "the read right on channel {channel:?} of {topic:?}")
             }
+            Self::Prefix(prefix) => write!(f, "the read right on {:?}", format!("{prefix}*")),
             Self::Namespace(namespace) => write!(f, "a right in vhost {namespace:?}"),
             Self::All(right) => write!(f, "the {right} right on every name"),
             Self::Users => f.write_str("the right to manage users"),

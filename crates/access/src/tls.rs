@@ -1,10 +1,12 @@
-//! The server's side of TLS.
+//! The server's side of TLS. Its files are read again when they change, at the next handshake.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -18,19 +20,21 @@ use crate::client_cert::ClientCertificates;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
 
 /// The files are PEM.
-pub struct TlsSettings<'a> {
-    pub cert: &'a Path,
-    pub key: &'a Path,
-    pub client_auth: ClientAuth<'a>,
+#[derive(Clone)]
+pub struct TlsSettings {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub client_auth: ClientAuth,
     pub allow_tls12: bool,
 }
 
-pub enum ClientAuth<'a> {
+#[derive(Clone)]
+pub enum ClientAuth {
     None,
     /// Clients must show a certificate, whoever issued it.
     Any,
     /// Clients must show a certificate from an authority in this file.
-    IssuedBy(&'a Path),
+    IssuedBy(PathBuf),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +57,23 @@ pub struct TlsSession {
 }
 
 #[derive(Clone)]
-pub struct Tls(TlsAcceptor);
+pub struct Tls {
+    files: Arc<(TlsSettings, Mutex<Loaded>)>,
+    /// The application protocol to name in the handshake.
+    protocol: Option<&'static [u8]>,
+}
+
+struct Loaded {
+    /// Of the files when they were last tried.
+    stamps: Vec<Option<Stamp>>,
+    /// From the last that were good.
+    config: Arc<ServerConfig>,
+    /// When the certificate ends, in Unix seconds.
+    expires: i64,
+}
+
+/// A file's inode, length and time of change.
+type Stamp = (u64, u64, i64, i64);
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only cc")]
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
@@ -77,21 +97,34 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Cause> {
     if found.is_empty() { Err("it holds no PEM certificate".into()) } else { Ok(found) }
 }
 
-impl Tls {
-    pub fn new(settings: &TlsSettings<'_>) -> Result<Self, TlsError> {
+impl TlsSettings {
+    fn stamps(&self) -> Vec<Option<Stamp>> {
+        let authorities = match &self.client_auth {
+            ClientAuth::IssuedBy(path) => Some(path),
+            _ => None,
+        };
+        let files = [&self.cert, &self.key].into_iter().chain(authorities).map(std::fs::metadata);
+        files.map(|file| file.ok().map(|f| (f.ino(), f.len(), f.ctime(), f.ctime_nsec()))).collect()
+    }
+}
+
+impl Loaded {
+    fn read(settings: &TlsSettings) -> Result<Self, TlsError> {
+        let stamps = settings.stamps();
         let provider = Arc::new(crypto_provider());
-        let clients = match settings.client_auth {
+        let clients = match &settings.client_auth {
             ClientAuth::None => rustls::server::WebPkiClientVerifier::no_client_auth(),
             ClientAuth::Any => Arc::new(ClientCertificates::any(&provider)),
             ClientAuth::IssuedBy(path) => using(path, "TLS certificate authorities", |pem| {
                 Ok(Arc::new(ClientCertificates::issued_by(certificates(pem)?, &provider)?))
             })?,
         };
-        let (public_key, chain) = using(settings.cert, "a TLS certificate", |pem| {
+        let (public_key, expires, chain) = using(&settings.cert, "a TLS certificate", |pem| {
             let chain = certificates(pem)?;
-            Ok((parse_x509_certificate(&chain[0])?.1.public_key().raw.to_vec(), chain))
+            let (_, own) = parse_x509_certificate(&chain[0])?;
+            Ok((own.public_key().raw.to_vec(), own.validity().not_after.timestamp(), chain))
         })?;
-        using(settings.key, "a TLS private key", |pem| {
+        using(&settings.key, "a TLS private key", |pem| {
             let key =
                 provider.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(pem)?)?;
             if key.public_key().is_some_and(|own| *own != *public_key) {
@@ -104,15 +137,51 @@ impl Tls {
                 .with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(
                     chain, key,
                 ))));
-            Ok(Self(Arc::new(config).into()))
+            Ok(Self { stamps, config: config.into(), expires })
         })
+    }
+}
+
+impl Tls {
+    pub fn new(settings: TlsSettings) -> Result<Self, TlsError> {
+        let loaded = Loaded::read(&settings)?.into();
+        Ok(Self { files: Arc::new((settings, loaded)), protocol: None })
     }
 
     /// The same, naming this application protocol in the handshake.
-    pub fn offering(&self, protocol: &[u8]) -> Self {
-        let mut config = ServerConfig::clone(self.0.config());
-        config.alpn_protocols = vec![protocol.into()];
-        Self(Arc::new(config).into())
+    pub fn offering(&self, protocol: &'static [u8]) -> Self {
+        Self { protocol: Some(protocol), ..self.clone() }
+    }
+
+    /// Files that cannot be used, such as a certificate whose key is yet to come, change nothing.
+    fn current(&self) -> parking_lot::MutexGuard<'_, Loaded> {
+        let (settings, loaded) = &*self.files;
+        let mut loaded = loaded.lock();
+        let stamps = settings.stamps();
+        if loaded.stamps != stamps {
+            loaded.stamps = stamps;
+            match Loaded::read(settings) {
+                Ok(new) => {
+                    *loaded = new;
+                    tracing::info!("reloaded the certificate {}", settings.cert.display());
+                }
+                Err(why) => tracing::warn!("keeping the old certificate: {why}"),
+            }
+        }
+        loaded
+    }
+
+    /// When the certificate ends, in Unix seconds.
+    pub fn expires(&self) -> i64 {
+        self.current().expires
+    }
+
+    fn acceptor(&self) -> TlsAcceptor {
+        let mut config = self.current().config.clone();
+        if let Some(protocol) = self.protocol {
+            Arc::make_mut(&mut config).alpn_protocols = vec![protocol.into()];
+        }
+        config.into()
     }
 
     pub async fn accept(
@@ -121,7 +190,8 @@ impl Tls {
     ) -> io::Result<(Box<dyn Stream>, TlsSession)> {
         // Boxed so that a connection's task does not carry room for a handshake all its life.
         let stream =
-            tokio::time::timeout(HANDSHAKE_LIMIT, Box::pin(self.0.accept(stream))).await??;
+            tokio::time::timeout(HANDSHAKE_LIMIT, Box::pin(self.acceptor().accept(stream)))
+                .await??;
         let tls = stream.get_ref().1;
         let suite = tls.negotiated_cipher_suite().and_then(|suite| suite.suite().as_str());
         let common_name = tls.peer_certificates().and_then(|chain| {

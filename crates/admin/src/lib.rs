@@ -8,6 +8,7 @@ mod node;
 mod nsqadmin;
 mod pages;
 mod server;
+mod session;
 mod site;
 mod watch;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hyper::{Method, StatusCode};
-use weirmq_access::{Clients, Pass};
+use weirmq_access::{Gate, Metrics, Pass};
 use weirmq_engine::{
     Broker, ChannelRules, Engine, Now, Retention, SubjectStats, TopicId, TopicMaker,
 };
@@ -15,7 +15,8 @@ use weirmq_wire::amqp::Table;
 pub struct Node {
     pub broker: Broker,
     pub topics: TopicMaker,
-    pub clients: Arc<Clients>,
+    pub gate: Arc<Gate>,
+    pub metrics: Arc<Metrics>,
     pub front_ends: Box<dyn FrontEnds>,
     pub nsq: Arc<dyn NsqNode>,
 }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use hyper::Request;
 use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use weirmq_access::http::{self, Response};
-use weirmq_access::{ListenError, Listener, Pass};
+use weirmq_access::http::{self, Caller, Door, Refused, Response};
+use weirmq_access::{ListenError, Listener, Tls, readiness};
 
 use crate::site::Site;
-use crate::{Node, api};
+use crate::{Node, api, session};
 
 #[derive(clap::Args, Clone, Serialize)]
 #[group(id = "admin")]
@@ -18,18 +18,24 @@ pub struct Options {
     /// Address for the admin pages and API, or a unix socket's path; empty for none [default: BIND:4171]
     #[arg(long, value_name = "HOST:PORT", help_heading = "Admin")]
     pub admin_address: Option<String>,
+    /// Serve them over TLS alone, with --tls-cert; --tls-required implies it
+    #[arg(long, help_heading = "Admin")]
+    pub admin_tls: bool,
 }
 
 /// A listener that is open and not yet answering.
 pub struct Server {
     node: Arc<Node>,
+    door: Door,
     pub listener: Option<Listener>,
 }
 
 impl Server {
-    pub fn bind(options: &Options, node: Node) -> Result<Self, ListenError> {
+    /// With `tls`, it accepts nothing else.
+    pub fn bind(options: &Options, tls: Option<Tls>, node: Node) -> Result<Self, ListenError> {
         let listener = Listener::bind_if(options.admin_address.as_deref(), "admin-address")?;
-        Ok(Self { node: Arc::new(node), listener })
+        let door = Door::new(&node.gate, listener.as_ref()).with_tls(tls).open_to(is_open);
+        Ok(Self { node: Arc::new(node), door, listener })
     }
 
     /// Serves until `stop`, then answers what has been asked.
@@ -37,18 +43,41 @@ impl Server {
         let (node, Some(listener)) = (self.node, self.listener) else { return };
         let site = Arc::new(Site::new(&node));
         let serve = |connection: weirmq_access::Connection| {
-            let (node, site, stop) = (node.clone(), site.clone(), stop.clone());
+            let (node, site, door, stop) =
+                (node.clone(), site.clone(), self.door.clone(), stop.clone());
             async move {
-                http::serve(connection.stream, &stop, |request| answer(&node, &site, request)).await
+                door.serve(connection, &stop, |request, caller| {
+                    answer(&node, &site, request, caller)
+                })
+                .await
             }
         };
         tokio::join!(listener.run(&stop, serve), stop.run_until_cancelled(site.run()));
     }
 }
 
-async fn answer(node: &Node, site: &Site, request: Request<Incoming>) -> Response {
-    match api::has(request.uri().path()) {
-        true => api::answer(node, Pass::anonymous(), request).await,
-        false => site.answer(Pass::anonymous(), request).await,
+/// The pages' own files tell nothing of the node, and one of them is the form to log in with.
+fn is_open(method: &Method, path: &str) -> bool {
+    match path {
+        session::PATH => method != Method::GET,
+        "/metrics" => false,
+        _ => method.is_safe() && !path.starts_with("/api/"),
+    }
+}
+
+async fn answer(node: &Node, site: &Site, request: Request<Incoming>, caller: Caller) -> Response {
+    let broker = &node.broker;
+    match (request.method(), request.uri().path()) {
+        (_, session::PATH) => {
+            session::answer(&node.gate, caller, request).await.unwrap_or_else(|Refused(r)| *r)
+        }
+        (&Method::GET, "/ping") => http::health(broker.health(), StatusCode::INTERNAL_SERVER_ERROR),
+        (&Method::GET, "/health/live") => http::plain("OK"),
+        (&Method::GET, "/health/ready") => {
+            http::health(readiness(broker), StatusCode::SERVICE_UNAVAILABLE)
+        }
+        (&Method::GET, "/metrics") => node.metrics.scrape(&caller.pass).await.into(),
+        (_, path) if api::has(path) => api::answer(node, caller.pass, request).await,
+        _ => site.answer(caller.pass, request).await,
     }
 }

@@ -32,7 +32,6 @@ impl Site {
     pub async fn answer(&self, pass: Pass, request: Request<Incoming>) -> Response {
         let (head, body) = request.into_parts();
         match head.uri.path() {
-            "/ping" => http::plain("OK"),
             path if path.starts_with(watch::PREFIX) => {
                 watch::answer(&self.watch, &Viewer::User(pass), &head).await
             }

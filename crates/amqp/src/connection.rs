@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Buf;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_util::sync::WaitForCancellationFutureOwned;
-use weirmq_access::{Pulse, Read, Socket, linger};
+use weirmq_access::{Protocol, Pulse, Read, Socket, linger};
 use weirmq_wire::amqp::{self, Frame, HEARTBEAT_FRAME, Reader, method, put_method};
 
 use crate::fault::{Code, Fault, Result};
@@ -51,19 +51,20 @@ struct Connection {
 
 pub(crate) async fn serve(node: Arc<Node>, accepted: weirmq_access::Connection, tls: bool) {
     let weirmq_access::Connection { mut stream, peer, .. } = accepted;
+    let client = node.gate.clients.add(Protocol::Amqp, peer);
     if let Some(tls) = node.tls.as_ref().filter(|_| tls) {
         match tls.accept(stream).await {
-            Ok((secure, _)) => stream = secure,
+            Ok((secure, session)) => (stream, client.details.lock().tls) = (secure, Some(session)),
             Err(error) => {
                 return tracing::warn!("closing {peer}: the TLS handshake failed: {error}");
             }
         }
     }
     let mut socket = Socket::new(stream);
-    let opened = Box::pin(timeout(OPENING_LIMIT, login::log_in(&node, &mut socket, peer))).await;
+    let opened = Box::pin(timeout(OPENING_LIMIT, login::log_in(&node, &mut socket, &client))).await;
     let outcome = match opened.unwrap_or_else(|late| Err(Refusal::Broken(late.into()))) {
         Ok(terms) => {
-            let mut connection = Connection::new(socket, Session::new(node, peer, terms));
+            let mut connection = Connection::new(socket, Session::new(node, client, terms));
             let outcome = connection.run().await;
             connection.session.wind_up(&mut connection.socket.output.frames).await;
             socket = connection.socket;
@@ -137,6 +138,9 @@ impl Connection {
     async fn run(&mut self) -> Result<(), Refusal> {
         let mut rounds = 0;
         loop {
+            if let Some(why) = self.session.client.dismissal() {
+                return Err(Code::ConnectionForced.because(why).into());
+            }
             let can_write = self.socket.is_flushed() && !self.deaf;
             let before = self.socket.output.remaining();
             let closed = self.read_frames().await?;
@@ -159,6 +163,7 @@ impl Connection {
                 self.nudge.get_or_insert((Instant::now() + PROBE, PROBE));
             }
 
+            self.session.report_consumers();
             let busy = poll_fn(|cx| self.poll_wake(cx)).await.map_err(Refusal::Broken)?;
             rounds = if busy { rounds + 1 } else { 0 };
             if rounds >= if self.session.has_more() { ROUNDS } else { 1 } {
@@ -191,6 +196,13 @@ impl Connection {
             match step {
                 Ok(Step::Next) => {}
                 Ok(Step::Get(consumer)) => replies += Box::pin(session.get(consumer, output)).await,
+                Ok(Step::UpdateSecret(secret)) => {
+                    if let Err(fault) =
+                        Box::pin(session.update_secret(secret, &mut output.frames)).await
+                    {
+                        break Err(fault);
+                    }
+                }
                 outcome => break outcome,
             }
         };

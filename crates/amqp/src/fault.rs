@@ -110,3 +110,9 @@ impl From<FrameError> for Fault {
         Code::FrameError.because(error)
     }
 }
+
+impl From<weirmq_access::Forbidden> for Fault {
+    fn from(why: weirmq_access::Forbidden) -> Self {
+        Code::AccessRefused.because(why)
+    }
+}

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use subtle::ConstantTimeEq;
-use weirmq_access::{Peer, Read, Socket};
+use weirmq_access::{Denial, Login, Need, Pass, Read, Socket, Source};
 use weirmq_wire::amqp::{
     self, Frame, PROTOCOL_HEADER, Put, Reader, Table, Value, method, put_method,
 };
@@ -15,6 +14,7 @@ use weirmq_wire::amqp::{
 use crate::fault::{Code, Fault, Result};
 use crate::node::Node;
 
+const GUEST: &str = "guest";
 const CHANNEL_MAX: u16 = 2047;
 const FRAME_MAX: u32 = 128 << 10;
 const LEAST_FRAME_MAX: u32 = 4096;
@@ -34,12 +34,18 @@ const CAPABILITIES: [&str; 9] = [
 
 /// What a connection has agreed.
 pub(crate) struct Terms {
-    pub user: String,
+    pub pass: Pass,
     pub vhost: Arc<str>,
     pub channel_max: u16,
     pub frame_max: usize,
     pub heartbeat: Duration,
     pub client: Client,
+}
+
+impl Terms {
+    pub fn user(&self) -> &str {
+        self.pass.user().unwrap_or(GUEST)
+    }
 }
 
 /// What the client understands, and which library it is where that matters.
@@ -96,7 +102,11 @@ async fn expect(socket: &mut Socket, wanted: u32) -> Result<Bytes, Refusal> {
     }
 }
 
-pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Result<Terms, Refusal> {
+pub(crate) async fn log_in(
+    node: &Node,
+    socket: &mut Socket,
+    listed: &weirmq_access::Client,
+) -> Result<Terms, Refusal> {
     const VERSION_0_9: &[u8] = b"AMQP\x01\x01\0\x09";
     while socket.input.len() < PROTOCOL_HEADER.len() {
         exchange(socket).await.map_err(Refusal::Broken)?;
@@ -125,12 +135,21 @@ pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Resu
         is_py_amqp: product == Some("py-amqp"),
         is_librabbitmq: product == Some("rabbitmq-c"),
     };
-    let user = authenticate(&node.options.amqp_user, peer, mechanism, response).map_err(
-        |fault| match can("authentication_failure_close") {
-            true => Refusal::Fault(fault),
-            false => Refusal::Broken(io::Error::other(fault.to_string())),
-        },
-    )?;
+    let text = |key| properties.get(key).and_then(Value::as_str).unwrap_or_default();
+    let source = {
+        let (details, agent) =
+            (&mut *listed.details.lock(), format!("{} {}", text("product"), text("version")));
+        details.identify(text("connection_name"), "", agent.trim());
+        Source::new(listed.peer, details.tls.as_ref())
+    };
+    let pass =
+        authenticate(node, source, mechanism, response).await.map_err(|fault| {
+            match can("authentication_failure_close") {
+                true => Refusal::Fault(fault),
+                false => Refusal::Broken(io::Error::other(fault.to_string())),
+            }
+        })?;
+    listed.hold(&pass);
     put_method(&mut socket.output.frames, 0, method::CONNECTION_TUNE, |out| {
         out.put_u16(CHANNEL_MAX);
         out.put_u32(FRAME_MAX);
@@ -152,6 +171,9 @@ pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Resu
 
     let arguments = expect(socket, method::CONNECTION_OPEN).await?;
     let vhost = Reader(&arguments).name()?;
+    let barred = |why| Code::NotAllowed.because(why).in_method(method::CONNECTION_OPEN);
+    pass.check(Need::Namespace(vhost)).map_err(barred)?;
+    listed.details.lock().namespace = Some(vhost.into());
     if !node.broker.with(|engine, _| engine.has_vhost(vhost)) {
         let why =
             format_args!("vhost {vhost} not found; `weir vhost add` or --amqp-vhost adds one");
@@ -160,7 +182,7 @@ pub(crate) async fn log_in(node: &Node, socket: &mut Socket, peer: Peer) -> Resu
     put_method(&mut socket.output.frames, 0, method::CONNECTION_OPEN_OK, |out| out.put_short(""));
     let heartbeat = Duration::from_secs(heartbeat.into());
     Ok(Terms {
-        user,
+        pass,
         vhost: vhost.into(),
         channel_max,
         frame_max: frame_max as usize,
@@ -195,14 +217,13 @@ fn put_start(node: &Node, out: &mut BytesMut) {
     });
 }
 
-/// Returns the user's name.
-fn authenticate(
-    users: &[(String, String)],
-    peer: Peer,
+/// A node that needs no login has the one user that AMQP's clients expect.
+async fn authenticate(
+    node: &Node,
+    source: Source,
     mechanism: &str,
     response: &[u8],
-) -> Result<String> {
-    const GUEST: &str = "guest";
+) -> Result<Pass> {
     let entry = |key| Table(response).get(key).and_then(Value::as_bytes);
     let (name, password) = match mechanism {
         "PLAIN" => {
@@ -217,39 +238,20 @@ fn authenticate(
         }
     };
     let (name, password) = (name.unwrap_or_default(), password.unwrap_or_default());
-    let mut users = users
-        .iter()
-        .map(|(name, password)| (&**name, &**password))
-        .chain(users.is_empty().then_some((GUEST, GUEST)));
-    let is_local = peer.0.is_none_or(|address| address.ip().is_loopback());
-    let refusal = match users
-        .find(|user| user.0.as_bytes() == name && user.1.as_bytes().ct_eq(password).into())
-    {
-        Some((GUEST, _)) if !is_local => {
-            "user 'guest' can only connect from loopback; --amqp-user adds another".into()
+    let outcome = match node.gate.anonymous() {
+        Some(pass) if [name, password] == [GUEST.as_bytes(); 2] => {
+            node.gate.check_guest(source.peer).map(|()| pass)
         }
-        Some((name, _)) => return Ok(name.into()),
-        None => format!("Login was refused using authentication mechanism {mechanism}"),
+        Some(_) => Err(Denial::Wrong("this node has no users but guest:guest".into())),
+        None => {
+            node.gate
+                .log_in(&Login { name: Some(name.into()), secret: password.into(), source })
+                .await
+        }
     };
-    Err(Code::AccessRefused.because(refusal))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn guest_is_for_loopback_only_even_when_configured() {
-        let admits = |users: &[(String, String)], from: &str, mechanism, response: &str| {
-            authenticate(users, Peer(from.parse().ok()), mechanism, response.as_bytes()).is_ok()
-        };
-        let users = ["guest", "ann"].map(|name| (name.into(), "guest".into()));
-        for (from, is_local) in [("127.0.0.2:1", true), ("[::1]:1", true), ("192.0.2.1:1", false)] {
-            for known in [&users[..], &[]] {
-                assert_eq!(admits(known, from, "PLAIN", "\0guest\0guest"), is_local);
-                assert_eq!(admits(known, from, "ANONYMOUS", ""), is_local);
-            }
-            assert!(admits(&users, from, "PLAIN", "\0ann\0guest"));
-        }
-    }
+    outcome.map_err(|why| {
+        Code::AccessRefused.because(format_args!(
+            "Login was refused using authentication mechanism {mechanism}: {why}"
+        ))
+    })
 }

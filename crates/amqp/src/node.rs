@@ -6,20 +6,20 @@ use std::sync::atomic::AtomicU64;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use weirmq_access::Tls;
+use weirmq_access::{Gate, Tls};
 use weirmq_engine::{Broker, ChannelId, Subjects, TopicId, TopicMaker};
 
 use crate::Options;
 
 pub(crate) struct Node {
     pub broker: Broker,
+    pub gate: Arc<Gate>,
     pub topics: TopicMaker,
     pub options: Options,
     pub tls: Option<Tls>,
     pub hostname: String,
     pub stopping: CancellationToken,
     pub routes_version: Arc<AtomicU64>,
-    pub last_connection: AtomicU64,
     /// Direct replies, by their requester's token.
     pub replies: Subjects,
     /// Lock it during a turn at the engine, never the other way round.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 use serde::Serialize;
+use weirmq_access::NameAndPassword;
 use weirmq_wire::duration::{self, nanos};
 
 const AMQP: &str = "AMQP";
@@ -21,8 +22,8 @@ pub struct Options {
     /// A vhost besides `/`; repeatable
     #[arg(long, value_name = "NAME", value_parser = vhost, help_heading = AMQP)]
     pub amqp_vhost: Vec<String>,
-    /// A user; repeatable. With none there is guest:guest, who can connect from loopback only
-    #[arg(long, value_name = "NAME:PASSWORD", value_parser = user, help_heading = AMQP)]
+    /// A user with rights on every name, who is not stored; repeatable. Every client must then log in
+    #[arg(long, value_name = "NAME:PASSWORD", value_parser = NameAndPassword, help_heading = AMQP)]
     #[serde(skip)]
     pub amqp_user: Vec<(String, String)>,
     /// The heartbeat that is offered; the client has the last word
@@ -36,12 +37,6 @@ pub struct Options {
 
 fn vhost(text: &str) -> Result<String, &'static str> {
     weirmq_engine::Engine::check_vhost(text).map(|()| text.into())
-}
-
-fn user(text: &str) -> Result<(String, String), &'static str> {
-    let parts =
-        text.split_once(':').filter(|(name, password)| !name.is_empty() && !password.is_empty());
-    parts.map(|(name, password)| (name.into(), password.into())).ok_or("it must be NAME:PASSWORD")
 }
 
 fn heartbeat(text: &str) -> Result<Duration, String> {

@@ -1,12 +1,15 @@
-//! The routes that a connection has used, so that most publishes need no turn at the engine.
+//! The routes that a connection has used, so that most publishes need no turn at the engine, and no
+//! check of rights.
 
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
+use weirmq_access::{Need, Right};
 use weirmq_engine::Route;
 use weirmq_wire::amqp::{Envelope, Table};
 
 use crate::fault::{Code, Result};
+use crate::login::Terms;
 use crate::node::Node;
 use crate::session::no_exchange;
 
@@ -25,7 +28,7 @@ impl Routes {
     pub fn find(
         &mut self,
         node: &Node,
-        vhost: &str,
+        terms: &Terms,
         envelope: &Envelope<'_>,
         has_copies: bool,
         headers: Table<'_>,
@@ -38,6 +41,11 @@ impl Routes {
             return Ok(route.clone());
         }
         let (name, keys) = (String::from_utf8_lossy(envelope.exchange()), envelope.keys());
+        // The exchange with no name leads straight to queues, so the right is on those.
+        let (vhost, exchange) = (&*terms.vhost, [envelope.exchange()]);
+        for target in if name.is_empty() { &keys[..] } else { &exchange[..] } {
+            terms.pass.check(Need::On(Right::Write, vhost, &String::from_utf8_lossy(target)))?;
+        }
         let route = node.broker.with(|engine, _| match engine.exchange(vhost, &name) {
             None if !name.is_empty() => Err(no_exchange(&name, vhost)),
             Some(spec) if spec.internal => Err(Code::AccessRefused.because(format_args!(

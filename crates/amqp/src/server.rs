@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
-use weirmq_access::{ListenError, Listener, Tls};
+use weirmq_access::{Gate, ListenError, Listener, Tls};
 use weirmq_engine::{Broker, ROOT, TopicMaker};
 
 use crate::node::Node;
@@ -23,6 +23,7 @@ impl Server {
         tls: Option<Tls>,
         broker: Broker,
         topics: TopicMaker,
+        gate: Arc<Gate>,
     ) -> Result<Self, ListenError> {
         let plain = Listener::bind_if(options.amqp_address.as_deref(), "amqp-address")?;
         let secure =
@@ -30,12 +31,12 @@ impl Server {
         let node = Node {
             routes_version: broker.with(|engine, _| engine.routes_version()),
             broker,
+            gate,
             topics,
             options,
             tls,
             hostname: gethostname::gethostname().to_string_lossy().into_owned(),
             stopping: CancellationToken::new(),
-            last_connection: 0.into(),
             replies: Default::default(),
             claims: Default::default(),
         };

@@ -23,7 +23,7 @@ mod subjects;
 mod time;
 
 pub use broker::{
-    Broker, Driver, Image, Log, Opened, ReadError, Replica, TopicMaker, Writer, blocking,
+    Broker, Driver, Image, Log, Opened, ReadError, Replica, Timings, TopicMaker, Writer, blocking,
 };
 pub use checkpoint::{Snapshot, Written};
 pub use delivery::{Deliveries, Delivery};

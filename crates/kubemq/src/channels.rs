@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use weirmq_access::Right;
 use weirmq_engine::{QUEUE_CHANNEL, TopicStats};
 use weirmq_wire::kubemq::{Request, Response};
 
 use crate::activity::{Counts, Flow};
 use crate::names::Pattern;
-use crate::node::Node;
 use crate::store;
+use crate::view::View;
 
 /// A channel that has been used within this long is listed as active.
 const ACTIVE: Duration = Duration::from_secs(300);
 
-pub(crate) async fn manage(node: &Node, request: Request) -> Response {
+pub(crate) async fn manage(node: &View, request: Request) -> Response {
     let outcome = carry_out(node, &request).await;
     Response {
         client_id: node.hostname.clone(),
@@ -28,7 +29,7 @@ pub(crate) async fn manage(node: &Node, request: Request) -> Response {
     }
 }
 
-async fn carry_out(node: &Node, request: &Request) -> Result<String, String> {
+async fn carry_out(node: &View, request: &Request) -> Result<String, String> {
     let tag = |name| request.tags.get(name).map_or("", String::as_str);
     let pattern = Pattern::named(tag("channel_type")).ok_or_else(|| {
         format!(
@@ -36,8 +37,11 @@ async fn carry_out(node: &Node, request: &Request) -> Result<String, String> {
             Pattern::ALL.map(Pattern::name).join(", ")
         )
     })?;
-    let name =
-        || pattern.check(tag("channel")).map(|()| tag("channel")).map_err(|why| why.to_string());
+    let name = || {
+        let checked =
+            pattern.check(tag("channel")).and_then(|()| node.need(Right::Admin, tag("channel")));
+        checked.map(|()| tag("channel")).map_err(|why| why.to_string())
+    };
     match &*request.metadata {
         "create-channel" => create(node, pattern, name()?).await,
         "delete-channel" => delete(node, pattern, name()?).await,
@@ -48,10 +52,11 @@ async fn carry_out(node: &Node, request: &Request) -> Result<String, String> {
             );
         }
     }
+    node.audit(&request.metadata, pattern, tag("channel"));
     Ok(String::new())
 }
 
-async fn create(node: &Node, pattern: Pattern, name: &str) {
+async fn create(node: &View, pattern: Pattern, name: &str) {
     let index = node.broker.until(|engine, signal, now| {
         match pattern {
             Pattern::Queues => _ = node.queue(name, engine, signal, now)?,
@@ -65,7 +70,7 @@ async fn create(node: &Node, pattern: Pattern, name: &str) {
 }
 
 /// One that is not there counts as deleted. Subscribers to a live channel stay subscribed.
-async fn delete(node: &Node, pattern: Pattern, name: &str) {
+async fn delete(node: &View, pattern: Pattern, name: &str) {
     let deleted = node.broker.change(|engine, _| match pattern {
         Pattern::Queues => engine.topic(name).map(|topic| engine.delete_queue(topic)),
         Pattern::Store => {
@@ -80,7 +85,7 @@ async fn delete(node: &Node, pattern: Pattern, name: &str) {
     }
 }
 
-fn list(node: &Node, pattern: Pattern, search: &str) -> Value {
+fn list(node: &View, pattern: Pattern, search: &str) -> Value {
     let (activity, now) = (node.activity.all(pattern), node.broker.now().wall);
     let stored = node.broker.with(|engine, _| match pattern {
         Pattern::Queues => {
@@ -122,5 +127,9 @@ fn list(node: &Node, pattern: Pattern, search: &str) -> Value {
             "outgoing": flow(counts.outgoing, counts.dropped),
         })
     };
-    channels.into_iter().filter(|(name, _)| name.contains(search)).map(describe).collect()
+    channels
+        .into_iter()
+        .filter(|(name, _)| name.contains(search) && node.may_read(name))
+        .map(describe)
+        .collect()
 }

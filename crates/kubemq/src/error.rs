@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tonic::Status;
+use weirmq_access::{Denial, Forbidden};
 use weirmq_engine::Declined;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -102,7 +103,9 @@ pub(crate) enum Error {
     #[error("Error 409: server is in shutdown mode")]
     Stopping,
     #[error("Error 421: authentication verification failed, {0}")]
-    Token(String),
+    Denied(#[from] Denial),
+    #[error("Error 412: access denied to resource, {0}")]
+    Forbidden(#[from] Forbidden),
     #[error("transaction is completed or transaction id not found")]
     NoTransaction,
     #[error("sequence {0} is not unsettled in this transaction")]
@@ -124,8 +127,10 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let text = error.to_string();
         match error {
-            Error::Stopping => Self::unavailable(text),
-            Error::Token(_) => Self::unauthenticated(text),
+            Error::Stopping | Error::Denied(Denial::Unavailable) => Self::unavailable(text),
+            Error::Denied(Denial::Throttled(_)) => Self::resource_exhausted(text),
+            Error::Denied(_) => Self::unauthenticated(text),
+            Error::Forbidden(_) => Self::permission_denied(text),
             // SDKs retry on most other codes.
             _ => Self::internal(text),
         }

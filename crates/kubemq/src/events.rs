@@ -17,6 +17,7 @@ use crate::names::{Pattern, check_subscriber, check_subscription, fill_in};
 use crate::node::Node;
 use crate::sending::{Parcel, Policy, Sending, Sent, Ticket, pipeline};
 use crate::store;
+use crate::view::View;
 
 /// The least time between two warnings about one channel's slow subscribers.
 const WARNING_PAUSE: Duration = Duration::from_secs(10);
@@ -30,7 +31,7 @@ fn add(sending: &mut Sending<'_>, event: Event) -> (String, Result<Ticket>) {
     (event_id, sending.add(own, &channel, parcel, &Ok(Policy::default())))
 }
 
-pub(crate) async fn send_one(node: &Node, event: Event) -> Result<Bytes, Status> {
+pub(crate) async fn send_one(node: &View, event: Event) -> Result<Bytes, Status> {
     let mut sending = Sending::new(node, 0);
     let (event_id, added) = add(&mut sending, event);
     let ticket = added?;
@@ -39,7 +40,7 @@ pub(crate) async fn send_one(node: &Node, event: Event) -> Result<Bytes, Status>
 }
 
 pub(crate) async fn send_many(
-    node: Arc<Node>,
+    node: Arc<View>,
     events: Requests<Event>,
     replier: Replier,
 ) -> Result<(), Status> {
@@ -74,7 +75,7 @@ pub(crate) fn broadcast(node: &Node, pattern: Pattern, name: &str, framed: &[Byt
     });
 }
 
-pub(crate) async fn subscribe(node: Arc<Node>, asked: Subscribe) -> Result<Replies, Status> {
+pub(crate) async fn subscribe(node: Arc<View>, asked: Subscribe) -> Result<Replies, Status> {
     Ok(match asked.subscribe_type_data() {
         SubscribeType::EventsStore => Box::pin(store::subscribe(node, asked)).await?,
         SubscribeType::Events => listen(&node, Pattern::Events, asked)?,
@@ -82,13 +83,14 @@ pub(crate) async fn subscribe(node: Arc<Node>, asked: Subscribe) -> Result<Repli
     })
 }
 
-pub(crate) fn listen(node: &Node, pattern: Pattern, asked: Subscribe) -> Result<Replies> {
+pub(crate) fn listen(node: &View, pattern: Pattern, asked: Subscribe) -> Result<Replies> {
     check_subscriber(&asked.client_id, &asked.group)?;
     check_subscription(&asked.channel)?;
     if pattern == Pattern::Events && asked.events_store_type_data() != EventsStoreType::Undefined {
         return Err(Error::StartWithoutStore);
     }
     let Subscribe { client_id, channel, group, .. } = asked;
+    let reading = node.start_reading(pattern, &channel, &client_id)?;
     let capacity = node.options.kubemq_subscriber_buffer.as_u64() as usize;
     let subscriber = node.subjects(pattern).subscribe(&channel, &group, capacity);
     if pattern.check(&channel).is_ok() {
@@ -97,6 +99,7 @@ pub(crate) fn listen(node: &Node, pattern: Pattern, asked: Subscribe) -> Result<
 
     let (mut taken, mut missed) = (Vec::new(), 0);
     let chunks = stream::poll_fn(move |cx| {
+        let _until_the_stream_ends = &reading;
         let polled = subscriber.poll_take(cx, CHUNK, |message| taken.push(message));
         if polled.is_pending() && missed > 0 {
             let missed = std::mem::take(&mut missed);

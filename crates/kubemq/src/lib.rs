@@ -7,7 +7,6 @@
 //! | Events, Commands, Queries | Subjects |
 
 mod activity;
-mod auth;
 mod channels;
 mod error;
 mod events;
@@ -23,6 +22,7 @@ mod sending;
 mod server;
 mod service;
 mod store;
+mod view;
 
 pub use inside::Inside;
 pub use options::Options;

@@ -1,12 +1,13 @@
 //! What every call shares.
 
+use std::sync::Arc;
+
 use tokio_util::sync::CancellationToken;
 use tonic_health::server::HealthReporter;
-use weirmq_access::Tls;
+use weirmq_access::{Gate, Tls};
 use weirmq_engine::{Broker, ChannelId, Engine, Now, Signal, Subjects, TopicId, TopicMaker};
 
 use crate::activity::Activity;
-use crate::auth::Jwt;
 use crate::names::Pattern;
 use crate::queues::Transactions;
 use crate::requests::{Cache, Pending};
@@ -17,7 +18,7 @@ pub(crate) struct Node {
     pub broker: Broker,
     topics: TopicMaker,
     pub options: Options,
-    pub jwt: Option<Jwt>,
+    pub gate: Arc<Gate>,
     pub routes: Routes,
     pub tls: Option<Tls>,
     pub hostname: String,
@@ -32,11 +33,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub fn new(config: Config, broker: Broker, topics: TopicMaker) -> Self {
-        let Config { options, jwt, routes, tls } = config;
+    pub fn new(config: Config, broker: Broker, topics: TopicMaker, gate: Arc<Gate>) -> Self {
+        let Config { options, routes, tls, .. } = config;
         Self {
             topics,
-            jwt,
+            gate,
             routes,
             tls,
             hostname: gethostname::gethostname().to_string_lossy().into_owned(),

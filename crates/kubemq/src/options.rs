@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Args, value_parser};
 use serde::Serialize;
+use weirmq_access::JwtAlgorithm;
 use weirmq_wire::duration::{self, nanos};
 
 const KUBEMQ: &str = "KubeMQ";
@@ -17,7 +18,7 @@ pub struct Options {
     /// Address for KubeMQ clients, or a unix socket's path; empty for none [default: BIND:50000]
     #[arg(long, value_name = "HOST:PORT", help_heading = KUBEMQ)]
     pub kubemq_address: Option<String>,
-    /// Require a JWT, checked against this file: the shared secret, or a public key (PEM)
+    /// Admit JWTs signed with this file's secret or public key (PEM). Every client must then log in
     #[arg(long, value_name = "FILE", help_heading = KUBEMQ)]
     pub kubemq_jwt_key: Option<PathBuf>,
     /// The algorithm that tokens must be signed with
@@ -80,20 +81,6 @@ pub struct Options {
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = duration::parse_positive, help_heading = LIMITS)]
     #[serde(serialize_with = "nanos")]
     pub queue_default_visibility: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
-#[value(rename_all = "UPPER")]
-#[serde(rename_all = "UPPERCASE")]
-pub enum JwtAlgorithm {
-    Hs256,
-    Hs384,
-    Hs512,
-    Rs256,
-    Rs384,
-    Rs512,
-    Es256,
-    Es384,
 }
 
 fn message_size(text: &str) -> Result<ByteSize, String> {

@@ -10,7 +10,7 @@ use crate::names::Pattern;
 const MOST_DESTINATIONS: usize = 256;
 
 /// What each `routes:KEY` stands for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Routes(HashMap<String, String>);
 
 #[derive(Deserialize)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::future::OptionFuture;
 use tonic::Status;
+use weirmq_access::Right;
 use weirmq_engine::{Declined, Engine, Index, Label, Message, Now, Refusal, Rules, Runs, Signal};
 use weirmq_wire::attributes;
 use weirmq_wire::kubemq::{EventReceive, QueueMessage, SENDER_TAG};
@@ -14,8 +15,8 @@ use weirmq_wire::kubemq::{EventReceive, QueueMessage, SENDER_TAG};
 use crate::error::{Error, Result};
 use crate::grpc::{Replier, Requests, put_frame};
 use crate::names::{Pattern, check_client};
-use crate::node::Node;
 use crate::routes::Routes;
+use crate::view::View;
 use crate::{events, store};
 
 /// A message in any of the three patterns that can be routed to one another.
@@ -49,7 +50,7 @@ struct Group {
 }
 
 pub(crate) struct Sending<'a> {
-    node: &'a Node,
+    node: &'a View,
     groups: Vec<Group>,
     /// About how many bytes are coming, and how many have.
     expected: usize,
@@ -85,7 +86,7 @@ impl<'a> Sending<'a> {
     /// How far back a group with the same destination is looked for.
     const LOOK_BACK: usize = 16;
 
-    pub fn new(node: &'a Node, expected: usize) -> Self {
+    pub fn new(node: &'a View, expected: usize) -> Self {
         Self {
             node,
             groups: Vec::new(),
@@ -116,10 +117,14 @@ impl<'a> Sending<'a> {
             return Err(Error::EmptyMessage);
         }
         let policy = policy.as_ref().map_err(Error::clone)?;
+        self.node.introduce(&parcel.client_id);
+        policy.rules.dead_letter.iter().try_for_each(|name| self.node.need(Right::Write, name))?;
         let Some(routed) = routed else {
+            self.node.need(Right::Write, channel)?;
             self.put(own, channel, parcel, policy);
             return Ok(self.last_ticket);
         };
+        routed.iter().try_for_each(|(_, name)| self.node.need(Right::Write, name))?;
         let most = Self::MOST.max(2 * self.node.options.kubemq_max_message_size.as_u64());
         if self.size + routed.len() * parcel.size() > most as usize {
             return Err(Error::TooManyCopies(most >> 20));
@@ -260,7 +265,7 @@ impl Parcel {
 /// Serves a stream of things to send. It goes on reading while earlier ones are being synced, and
 /// replies in order. `add` takes a request in, and `reply` answers what it returned.
 pub(crate) async fn pipeline<T, A>(
-    node: &Node,
+    node: &View,
     mut requests: Requests<T>,
     replier: Replier,
     add: impl Fn(&mut Sending<'_>, T) -> A,

@@ -11,12 +11,12 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::AsyncReadExt;
 use tokio_util::sync::CancellationToken;
-use weirmq_access::{Connection, ListenError, Listener, Tls};
+use weirmq_access::{Connection, Gate, Jwt, ListenError, Listener, Protocol, Tls};
 use weirmq_engine::{Broker, TopicMaker};
 
-use crate::auth::{Jwt, Pass};
 use crate::node::Node;
 use crate::routes::Routes;
+use crate::view::Visitor;
 use crate::{Options, service, store};
 
 /// How long a new connection may take over its first bytes, after which keepalives watch it.
@@ -37,9 +37,11 @@ pub enum StartError {
 }
 
 /// Options with their files read.
+#[derive(Clone)]
 pub struct Config {
     pub(crate) options: Options,
-    pub(crate) jwt: Option<Jwt>,
+    /// For the gate, which admits its tokens to every protocol.
+    pub jwt: Option<Jwt>,
     pub(crate) routes: Routes,
     pub(crate) tls: Option<Tls>,
 }
@@ -76,10 +78,15 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn bind(config: Config, broker: Broker, topics: TopicMaker) -> Result<Self, StartError> {
+    pub fn bind(
+        config: Config,
+        broker: Broker,
+        topics: TopicMaker,
+        gate: Arc<Gate>,
+    ) -> Result<Self, StartError> {
         let listener =
             Listener::bind_if(config.options.kubemq_address.as_deref(), "kubemq-address")?;
-        let node = Arc::new(Node::new(config, broker, topics));
+        let node = Arc::new(Node::new(config, broker, topics, gate));
         if listener.is_some() {
             store::apply_retention(&node);
         }
@@ -115,18 +122,20 @@ async fn converse(
     node: Arc<Node>,
     Connection { mut stream, peer, .. }: Connection,
 ) -> Result<(), Box<dyn std::error::Error>> {
+    let client = node.gate.clients.add(Protocol::Kubemq, peer);
     if let Some(tls) = &node.tls {
         let failed =
             |error: &_| tracing::warn!("closing {peer}: the TLS handshake failed: {error}");
-        stream = tls.accept(stream).await.inspect_err(failed)?.0;
+        let (secure, session) = tls.accept(stream).await.inspect_err(failed)?;
+        (stream, client.details.lock().tls) = (secure, Some(session));
     }
     let mut preface = vec![0; PREFACE_LEN];
     tokio::time::timeout(GREETING_LIMIT, stream.read_exact(&mut preface)).await??;
     let (stream, flusher) = weirmq_wire::gathered(stream, preface);
 
-    let (pass, keepalive) = (Arc::<Pass>::default(), node.options.kubemq_keepalive);
-    let answer =
-        |request| service::answer(node.clone(), pass.clone(), request).map(Ok::<_, Infallible>);
+    let (visitor, keepalive) =
+        (Arc::new(Visitor::new(&node, &client)), node.options.kubemq_keepalive);
+    let answer = |request| service::answer(visitor.clone(), request).map(Ok::<_, Infallible>);
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .auto_date_header(false)
@@ -139,10 +148,12 @@ async fn converse(
         .max_frame_size(CALL_WINDOW / 4)
         .serve_connection(TokioIo::new(stream), service_fn(answer));
     let mut connection = std::pin::pin!(connection);
-    if let Some(outcome) =
-        node.stopping.child_token().run_until_cancelled(flusher.drive(&mut connection)).await
-    {
-        return Ok(outcome?);
+    let stopping = node.stopping.child_token();
+    tokio::select! {
+        biased;
+        why = client.dismissed() => return Err(why.into()),
+        outcome = flusher.drive(&mut connection) => return Ok(outcome?),
+        () = stopping.cancelled() => {}
     }
     connection.as_mut().graceful_shutdown();
     Ok(flusher.drive(connection).await?)

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use hyper::Request;
 use hyper::body::Incoming;
-use hyper::header::AUTHORIZATION;
 use tonic::Status;
 use tonic::codegen::Service;
 use tonic_health::ServingStatus;
@@ -13,33 +12,24 @@ use tonic_health::server::{HealthReporter, HealthService};
 use tonic_reflection::server::Builder;
 use weirmq_wire::kubemq::{DESCRIPTORS, Empty, PingResult, SERVICE};
 
-use crate::auth::Pass;
 use crate::grpc::{Call, Response, frame};
 use crate::node::Node;
+use crate::view::Visitor;
 use crate::{events, queues, requests};
 
 /// What clients are told. The Python and Go SDKs both accept it without a warning.
 const VERSION: &str = "2.5.0";
 
-pub(crate) async fn answer(
-    node: Arc<Node>,
-    pass: Arc<Pass>,
-    request: Request<Incoming>,
-) -> Response {
-    dispatch(node, &pass, request).await.unwrap_or_else(Status::into_http)
+pub(crate) async fn answer(visitor: Arc<Visitor>, request: Request<Incoming>) -> Response {
+    dispatch(&visitor, request).await.unwrap_or_else(Status::into_http)
 }
 
-async fn dispatch(
-    node: Arc<Node>,
-    pass: &Pass,
-    request: Request<Incoming>,
-) -> Result<Response, Status> {
+async fn dispatch(visitor: &Visitor, request: Request<Incoming>) -> Result<Response, Status> {
     let uri = request.uri().clone();
     let (service, method) = uri.path().trim_start_matches('/').split_once('/').unwrap_or_default();
     let is_open = service == "grpc.health.v1.Health" || (service, method) == (SERVICE, "Ping");
-    if let Some(jwt) = node.jwt.as_ref().filter(|_| !is_open) {
-        jwt.check(request.headers().get(AUTHORIZATION), pass)?;
-    }
+    let view = if is_open { None } else { Some(visitor.view(request.headers()).await?) };
+    let node = &visitor.node;
     if service != SERVICE {
         return Box::pin(standard(service, &node.health, request)).await;
     }
@@ -49,8 +39,10 @@ async fn dispatch(
 
     let max_message_size = node.options.kubemq_max_message_size.as_u64() as usize;
     let call = Call { request, max_message_size, stopping: node.stopping.clone() };
+    let Some(node) = view else {
+        return call.unary(|Empty {}| async { Ok(frame(&ping(node))) }).await;
+    };
     match method {
-        "Ping" => call.unary(|Empty {}| async { Ok(frame(&ping(&node))) }).await,
         "SendEvent" => call.unary(|event| events::send_one(&node, event)).await,
         "SendEventsStream" => Ok(call.conversation(|from, to| events::send_many(node, from, to))),
         "SubscribeToEvents" => call.subscription(|asked| events::subscribe(node, asked)).await,

@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::grpc::{CHUNK, Replies, begin_frame, end_frame, put_fields};
 use crate::names::{Pattern, check_subscriber};
 use crate::node::Node;
+use crate::view::{Reading, View};
 
 pub(crate) const NAMESPACE: &str = weirmq_engine::STORES;
 
@@ -49,7 +50,7 @@ pub(crate) fn apply_retention(node: &Node) {
 }
 
 struct Reader {
-    node: Arc<Node>,
+    node: Arc<View>,
     name: String,
     topic: TopicId,
     /// The name of its position: its group's or its own.
@@ -57,9 +58,10 @@ struct Reader {
     /// `None` in a group, whose members all read from its position.
     next: Option<Offset>,
     signal: Signal,
+    _reading: Reading,
 }
 
-pub(crate) async fn subscribe(node: Arc<Node>, asked: Subscribe) -> Result<Replies, Status> {
+pub(crate) async fn subscribe(node: Arc<View>, asked: Subscribe) -> Result<Replies, Status> {
     check_subscriber(&asked.client_id, &asked.group)?;
     Pattern::Store.check(&asked.channel)?;
     let (start, value) =
@@ -73,6 +75,7 @@ pub(crate) async fn subscribe(node: Arc<Node>, asked: Subscribe) -> Result<Repli
     }?;
 
     let Subscribe { client_id, channel: name, group, .. } = asked;
+    let _reading = node.start_reading(Pattern::Store, &name, &client_id)?;
     let grouped = !group.is_empty();
     let position: Arc<str> =
         if grouped { format!("group {group}") } else { format!("client {client_id}") }.into();
@@ -106,7 +109,7 @@ pub(crate) async fn subscribe(node: Arc<Node>, asked: Subscribe) -> Result<Repli
     node.activity.note(Pattern::Store, &name, now, |_| {});
 
     let next = (!grouped).then_some(next);
-    let reader = Reader { node, name, topic, position, next, signal: Signal::default() };
+    let reader = Reader { node, name, topic, position, next, signal: Signal::default(), _reading };
     let chunks = stream::try_unfold(reader, |mut reader| async {
         Ok(Some((reader.next_chunk().await.map_err(unreadable)?, reader)))
     });

@@ -1,8 +1,5 @@
 //! NSQ's protocols, translated to engine calls.
 
-mod auth;
-mod clients;
-mod fetch;
 mod http;
 pub mod import;
 mod listen;
@@ -16,7 +13,7 @@ mod tcp;
 pub use http::inside::Inside;
 pub use lookup::{BuiltInLookupOptions, Identity, LookupOptions, LookupServer, LookupTimes};
 pub use node::{Config, Server, StartError, default_node_id};
-pub use options::{LogLevel, Options, TlsRequired};
+pub use options::{LogFormat, LogLevel, Options, TlsRequired};
 
 /// The release of NSQ that Weir stands in for. Clients and nsqadmin compare it.
 pub const NSQ_VERSION: &str = "1.3.0";

@@ -1,6 +1,6 @@
 //! One nsqd: its settings, its listeners, and what its connections share.
 
-use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use weirmq_access::{ClientAuth, ListenError, Listener, Tls, TlsError, TlsSettings};
+use weirmq_access::{
+    ClientAuth, Gate, ListenError, Listener, Metrics, Protocol, Tls, TlsError, TlsSettings,
+};
 use weirmq_engine::{Broker, Lifetime, TopicMaker};
 use weirmq_wire::nsq::is_watcher;
 
-use crate::auth::AuthServers;
-use crate::clients::Clients;
 use crate::listen::{announced_host, host_port, hostname, port_of, serve_on};
 use crate::lookup::{BuiltInLookupOptions, Discovery, LookupServer};
 use crate::options::{LogLevel, Options, TlsRequired, TlsVersion};
@@ -32,12 +32,12 @@ pub enum StartError {
 }
 
 /// Options that have been checked, with their defaults filled in and their files read.
+#[derive(Clone)]
 pub struct Config {
     options: Options,
     lookupd: Option<BuiltInLookupOptions>,
     hostname: String,
     tls: Option<Tls>,
-    auth: Option<AuthServers>,
     /// Keys for `/config` besides those of `options`.
     other_keys: Map<String, Value>,
 }
@@ -65,9 +65,8 @@ impl Config {
         {
             options.tls_required = TlsRequired::True;
         }
-        let (tls, auth) =
-            (load_tls(&options)?, AuthServers::new(&options).map_err(StartError::Options)?);
-        Ok(Self { options, lookupd: None, hostname, tls, auth, other_keys })
+        let tls = load_tls(&options)?;
+        Ok(Self { options, lookupd: None, hostname, tls, other_keys })
     }
 
     /// Adds a lookupd that knows this node. It has no TLS, so a node that refuses all plaintext
@@ -123,11 +122,11 @@ fn load_tls(options: &Options) -> Result<Option<Tls>, StartError> {
         (_, "") => {
             return refuse("--tls-client-auth-policy=require-verify needs --tls-root-ca-file");
         }
-        (_, authorities) => ClientAuth::IssuedBy(Path::new(authorities)),
+        (_, authorities) => ClientAuth::IssuedBy(authorities.into()),
     };
-    let (cert, key) = (Path::new(&options.tls_cert), Path::new(&options.tls_key));
+    let (cert, key) = ((&options.tls_cert).into(), (&options.tls_key).into());
     let allow_tls12 = options.tls_min_version != TlsVersion::Tls13;
-    Ok(Some(Tls::new(&TlsSettings { cert, key, client_auth, allow_tls12 })?))
+    Ok(Some(Tls::new(TlsSettings { cert, key, client_auth, allow_tls12 })?))
 }
 
 pub(crate) struct Node {
@@ -140,14 +139,16 @@ pub(crate) struct Node {
     /// The admin port, and whether it takes TLS.
     pub admin: OnceLock<(u16, bool)>,
     pub tls: Option<Tls>,
-    pub auth: Option<AuthServers>,
-    pub clients: Clients,
+    pub gate: Arc<Gate>,
+    pub metrics: Arc<Metrics>,
     pub discovery: Arc<Discovery>,
     pub latencies: Latencies,
     /// The two options that can be changed while running.
     pub log_level: watch::Sender<LogLevel>,
     pub lookupds: watch::Sender<Vec<String>>,
     pub stopping: CancellationToken,
+    /// The same, for connections to read each time round without a lock.
+    pub is_stopping: AtomicBool,
 }
 
 /// Those listened on; `None` for a unix socket or a listener that is off.
@@ -171,13 +172,14 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn bind(config: Config, broker: Broker) -> Result<Self, StartError> {
-        let Config { mut options, lookupd, hostname, tls, auth, other_keys } = config;
+    pub fn bind(config: Config, broker: Broker, gate: Arc<Gate>) -> Result<Self, StartError> {
+        let Config { mut options, lookupd, hostname, tls, other_keys } = config;
         let tcp = Listener::bind_if(options.tcp_address.as_deref(), "tcp-address")?;
         let http = Listener::bind_if(options.http_address.as_deref(), "http-address")?;
         let https =
             Listener::bind_if(tls.as_ref().and(options.https_address.as_deref()), "https-address")?;
-        let lookupd = lookupd.map(|own| LookupServer::built_in(&own, &options.broadcast_address));
+        let lookupd =
+            lookupd.map(|own| LookupServer::built_in(&own, &options.broadcast_address, &gate));
         let lookupd = lookupd.transpose()?.flatten();
 
         let ports = Ports { tcp: port_of(&tcp), http: port_of(&http), https: port_of(&https) };
@@ -195,6 +197,13 @@ impl Server {
         let discovery = Discovery::new(&options, broker.clone(), built_in);
         let node = Node {
             discovery: discovery.map_err(StartError::Options)?,
+            metrics: Metrics::new(
+                broker.clone(),
+                gate.clone(),
+                tls.clone(),
+                options.metrics_max_series,
+            )
+            .into(),
             broker,
             other_keys,
             hostname,
@@ -202,12 +211,12 @@ impl Server {
             ports,
             admin: OnceLock::new(),
             tls,
-            auth,
-            clients: Clients::default(),
+            gate,
             latencies: Latencies::new(&options),
             log_level: watch::Sender::new(options.log_level),
             lookupds: watch::Sender::new(options.nsqlookupd_tcp_addresses.clone()),
             stopping: CancellationToken::new(),
+            is_stopping: AtomicBool::new(false),
             options,
         };
         Ok(Self { node: Arc::new(node), tcp, http, https, lookupd })
@@ -228,6 +237,11 @@ impl Server {
         crate::Inside(self.node.clone())
     }
 
+    /// What `/metrics` answers with.
+    pub fn metrics(&self) -> Arc<Metrics> {
+        self.node.metrics.clone()
+    }
+
     /// Whether plain HTTP is refused.
     pub fn requires_https(&self) -> bool {
         self.node.options.tls_required == TlsRequired::True
@@ -236,17 +250,22 @@ impl Server {
     /// Serves until `stop`, then answers what has been asked and closes every connection.
     pub async fn run(self, stop: CancellationToken) {
         let Self { node, tcp, http, https, lookupd } = self;
+        let plain = Arc::new((node.clone(), http::door(&node, &http)));
+        let secure = Arc::new((node.clone(), http::door(&node, &https).with_tls(node.tls.clone())));
         tokio::join!(
             serve_on(tcp, &node.stopping, &node, tcp::serve),
-            serve_on(http, &node.stopping, &node, http::serve_plain),
-            serve_on(https, &node.stopping, &node, http::serve_tls),
+            serve_on(http, &node.stopping, &plain, http::serve_plain),
+            serve_on(https, &node.stopping, &secure, http::serve),
             OptionFuture::from(lookupd.map(|lookupd| lookupd.run(node.stopping.clone()))),
             node.discovery.run(node.lookupds.subscribe(), node.stopping.cancelled()),
             node.stopping.run_until_cancelled(statsd::run(&node)),
             async {
                 stop.cancelled().await;
                 node.stopping.cancel();
-                node.clients.stop_all();
+                node.is_stopping.store(true, Ordering::SeqCst);
+                let own =
+                    node.gate.clients.all().into_iter().filter(|c| c.protocol == Protocol::Nsq);
+                own.for_each(|client| client.signal.raise());
             },
         );
     }

@@ -16,7 +16,7 @@ const IGNORED: &str = "NSQ: accepted, with no effect";
 /// The most that a length prefix can claim.
 const MAX_SIZE: u64 = i32::MAX as u64 - 64;
 
-#[derive(Args, Clone, Debug, Serialize)]
+#[derive(Args, Clone, Serialize)]
 #[group(id = "nsq")]
 pub struct Options {
     /// The least that is logged
@@ -25,6 +25,15 @@ pub struct Options {
     /// Text to start each log line with
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     pub log_prefix: String,
+    /// How log lines are written
+    #[arg(
+        long,
+        env = "WEIR_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub log_format: LogFormat,
 
     /// Address for NSQ clients, or a unix socket's path; empty for none [default: BIND:4150]
     #[arg(long, value_name = "HOST:PORT", help_heading = NETWORK)]
@@ -47,7 +56,11 @@ pub struct Options {
     /// A lookupd to register with; repeatable
     #[arg(long = "lookupd-tcp-address", value_name = "HOST:PORT", help_heading = NETWORK)]
     pub nsqlookupd_tcp_addresses: Vec<String>,
-    /// An auth server, as HOST:PORT or a URL; repeatable. TCP clients must then send AUTH
+    /// A token or NAME:PASSWORD, for lookupds that need a login
+    #[arg(long, env = "WEIR_LOOKUPD_SECRET", hide_env_values = true, value_name = "SECRET", help_heading = NETWORK)]
+    #[serde(skip)]
+    pub lookupd_secret: Option<String>,
+    /// An auth server, as HOST:PORT or a URL; repeatable. Every client must then log in
     #[arg(long = "auth-http-address", value_name = "ADDRESS", help_heading = NETWORK)]
     pub auth_http_addresses: Vec<String>,
     /// Time allowed to connect to an auth server or lookupd
@@ -141,6 +154,9 @@ pub struct Options {
     #[arg(long, value_name = "1-9", default_value_t = 6, help_heading = TLS)]
     pub max_deflate_level: u32,
 
+    /// How many topics, and how many channels, have series of their own in /metrics
+    #[arg(long, value_name = "N", default_value_t = 500, help_heading = METRICS)]
+    pub metrics_max_series: usize,
     /// Where to send statistics over UDP
     #[arg(long, value_name = "HOST:PORT", default_value = "", hide_default_value = true, help_heading = METRICS)]
     pub statsd_address: String,
@@ -245,4 +261,19 @@ as_number!(LogLevel, TlsRequired, TlsVersion);
 fn percentile(text: &str) -> Result<f64, &'static str> {
     let fraction = text.trim().parse().ok().filter(|&fraction| fraction > 0.0 && fraction <= 1.0);
     fraction.ok_or("it must be above 0 and at most 1, such as 0.99")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    /// One object a line
+    Json,
+}
+
+impl Options {
+    /// For requests to auth servers and lookupds: to connect, and in all.
+    pub fn http_client_timeouts(&self) -> (Duration, Duration) {
+        (self.http_client_connect_timeout, self.http_client_request_timeout)
+    }
 }

@@ -1,11 +1,14 @@
 //! What every HTTP port shares, in NSQ's conventions: routing, queries, replies and errors.
 
+mod door;
+
 use std::borrow::Cow;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use door::{Caller, Door, session_cookie, session_cookie_name};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderName, HeaderValue, LOCATION};
@@ -40,6 +43,25 @@ impl ApiError {
     pub fn too_large(code: &'static str) -> Self {
         Self(StatusCode::PAYLOAD_TOO_LARGE, code.into())
     }
+}
+
+/// What is left to answer, if not a success.
+pub struct Refused(pub Box<Response>);
+
+impl<T: Into<Response>> From<T> for Refused {
+    fn from(refusal: T) -> Self {
+        Self(Box::new(refusal.into()))
+    }
+}
+
+pub type Answer = Result<Response, Refused>;
+
+/// A health check's reply.
+pub fn health(health: Result<(), String>, when_failing: StatusCode) -> Response {
+    health.map_or_else(
+        |why| with_status(when_failing, plain(format!("NOK - {why}"))),
+        |()| plain("OK"),
+    )
 }
 
 impl From<ApiError> for Response {

@@ -256,7 +256,7 @@ impl Page<'_> {
     fn holder(&mut self, consumer: ConsumerId) -> Option<u64> {
         let holders = self.holders.get_or_insert_with(|| {
             let mut all = HashMap::new();
-            for client in self.call.node.clients.all() {
+            for client in self.call.node.gate.clients.all() {
                 all.extend(
                     client.details.lock().consumers.iter().map(|&consumer| (consumer, client.id)),
                 );

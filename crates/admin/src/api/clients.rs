@@ -70,12 +70,12 @@ impl ClientRow {
             tls: details.tls.is_some(),
             connected_at: client.connected.as_millisecond().unsigned_abs(),
             in_flight: 0,
-            publish_count: details.publish_count,
+            publish_count: details.published.values().sum(),
             delivered_count: details.message_count,
             finished_count: details.finish_count,
             requeue_count: details.requeue_count,
             subscriptions: details.subscriptions.iter().map(subscription).collect(),
-            consumers: details.consumers.clone(),
+            consumers: details.consumers.iter().copied().collect(),
         }
     }
 
@@ -115,7 +115,7 @@ fn rows(call: &Call<'_>, clients: &[Arc<Client>]) -> Vec<ClientRow> {
 pub(super) fn list(call: &Call<'_>) -> Result<Response> {
     let protocol =
         call.choice("protocol", &Protocol::ALL.map(|protocol| (protocol.name(), protocol)))?;
-    let mut clients = call.node.clients.all();
+    let mut clients = call.node.gate.clients.all();
     clients.retain(|client| protocol.is_none_or(|wanted| wanted == client.protocol));
     let (topic, channel, mut rows) = (call.get("topic"), call.get("channel"), rows(call, &clients));
     let is_wanted = |to: &Subscription| {
@@ -139,7 +139,7 @@ fn missing(call: &Call<'_>) -> Problem {
 
 fn find(call: &Call<'_>) -> Result<Arc<Client>> {
     call.require("id")?;
-    call.number("id")?.and_then(|id| call.node.clients.get(id)).ok_or_else(|| missing(call))
+    call.number("id")?.and_then(|id| call.node.gate.clients.get(id)).ok_or_else(|| missing(call))
 }
 
 pub(super) fn get(call: &Call<'_>) -> Result<Response> {

@@ -16,6 +16,7 @@ mod publish;
 mod repair;
 pub(crate) mod topics;
 mod topology;
+mod users;
 
 use call::Call;
 use hyper::Request;
@@ -62,6 +63,12 @@ enum Endpoint {
     Clients,
     Client,
     Disconnect,
+    Users,
+    User,
+    PutUser,
+    DeleteUser,
+    IssueToken,
+    RevokeToken,
     Export,
     Import,
 }
@@ -113,6 +120,12 @@ const ROUTES: &[Route<(Endpoint, &str)>] = {
         ("/api/v1/clients", GET, (Clients, "LIST namespace protocol topic channel")),
         ("/api/v1/client", GET, (Client, "id")),
         ("/api/v1/client", DELETE, (Disconnect, "id")),
+        ("/api/v1/users", GET, (Users, "LIST")),
+        ("/api/v1/user", GET, (User, "name")),
+        ("/api/v1/user", PUT, (PutUser, "name only")),
+        ("/api/v1/user", DELETE, (DeleteUser, "name reopen")),
+        ("/api/v1/token", POST, (IssueToken, "name")),
+        ("/api/v1/token", DELETE, (RevokeToken, "name id")),
         ("/api/v1/definitions", GET, (Export, "")),
         ("/api/v1/definitions", POST, (Import, "namespace dry_run")),
     ]
@@ -168,6 +181,12 @@ async fn carry_out(endpoint: Endpoint, call: Call<'_>) -> Result<Response> {
         Endpoint::Clients => clients::list(&call),
         Endpoint::Client => clients::get(&call),
         Endpoint::Disconnect => clients::disconnect(&call),
+        Endpoint::Users => users::list(&call),
+        Endpoint::User => users::get(&call),
+        Endpoint::PutUser => users::put(call).await,
+        Endpoint::DeleteUser => users::delete(call).await,
+        Endpoint::IssueToken => users::issue_token(call).await,
+        Endpoint::RevokeToken => users::revoke_token(call).await,
         Endpoint::Export => definitions::export(&call),
         Endpoint::Import => definitions::import(call).await,
     }

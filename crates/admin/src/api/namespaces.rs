@@ -58,7 +58,7 @@ pub(super) async fn delete(call: Call<'_>) -> Result<Response> {
         check_namespace(engine, name).map(|()| engine.delete_vhost(name, now))
     };
     // Its clients are told first, so that none goes on to make something there.
-    for client in call.node.clients.all() {
+    for client in call.node.gate.clients.all() {
         if client.details.lock().namespace.as_deref() == Some(name) {
             client.disconnect(Dismissal::ByOperator);
         }

@@ -36,7 +36,7 @@ pub(super) async fn totals(call: Call<'_>) -> Result<Response> {
         "stores": stores,
         "channels": of_topics(|topic| topic.channels),
         "policies": policies,
-        "clients": Protocol::ALL.iter().map(|&protocol| node.clients.count(protocol).0).sum::<usize>(),
+        "clients": Protocol::ALL.iter().map(|&protocol| node.gate.clients.count(protocol).0).sum::<usize>(),
         "consumers": of_topics(|topic| topic.consumers),
         "depth": of_topics(|topic| topic.depth),
         "in_flight": of_topics(|topic| topic.in_flight),

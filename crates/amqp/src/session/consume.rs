@@ -3,6 +3,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
+use weirmq_access::Right;
 use weirmq_engine::{
     ChannelId, ConsumerId, Engine, LeaseTerms, MessageId, Now, Offset, Settlement, Signal,
     Subscriber, TopicId,
@@ -138,6 +139,7 @@ impl Session {
             (self.await_replies(call.channel, no_ack)?, None)
         } else {
             self.node.clone().broker.with(|engine, now| {
+                self.need_on_queue(Right::Read, &name, engine)?;
                 match self.existing_queue(&name, engine)? {
                     Queue { topic, channel: Some(channel) } => {
                         self.claim(&name, channel, exclusive, engine)?;
@@ -237,6 +239,9 @@ impl Session {
         self.last_consumer += 1;
         let key = self.last_consumer;
         self.channel(channel)?.consumers.insert(key);
+        if let Source::Queue { id, .. } = source {
+            self.unreported.push((id, true));
+        }
         let consumer = Consumer {
             channel,
             tag: Box::default(),
@@ -260,6 +265,7 @@ impl Session {
             (call.arguments.u16()?, call.arguments.name()?, call.arguments.flags()?);
         let (name, signal) = (self.queue_name(call.channel, given)?, Signal::default());
         let (source, timeout) = self.node.broker.with(|engine, now| {
+            self.need_on_queue(Right::Read, &name, engine)?;
             let Queue { topic, channel } = self.existing_queue(&name, engine)?;
             let channel = channel.ok_or_else(|| not_for_streams("basic.get"))?;
             engine.renew(channel, now);
@@ -324,6 +330,7 @@ impl Session {
             _ = engine.settle(id, 0..MessageId::MAX, Settlement::Restore, |_| {}, now);
             self.stop(key, engine, now);
             engine.unsubscribe(id);
+            self.unreported.push((id, false));
         }
         self.stop(key, engine, now);
         let channel = self

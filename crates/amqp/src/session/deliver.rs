@@ -261,7 +261,7 @@ impl Session {
         if let std::task::Poll::Ready(missed @ 1..) = polled {
             tracing::warn!(
                 "{} is not reading its direct replies, and has missed {missed}",
-                self.peer
+                self.client.peer
             );
         }
         Some((size, polled.is_ready()))

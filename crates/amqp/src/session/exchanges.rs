@@ -1,6 +1,7 @@
 //! Declaring and deleting exchanges, and binding to them.
 
 use bytes::BytesMut;
+use weirmq_access::Right;
 use weirmq_engine::{Binding, Destination, Engine, ExchangeKind, ExchangeSpec};
 use weirmq_wire::amqp::{Put, Table, Value, method};
 
@@ -63,7 +64,8 @@ impl Session {
             (fields.flags()?, fields.table()?);
         let vhost = self.terms.vhost.clone();
         let what = format!("exchange '{name}' in vhost '{vhost}'");
-        self.change(|_, engine, _| {
+        self.need_any(name)?;
+        self.change(|session, engine, _| {
             let current = engine.exchange(&vhost, name);
             if passive {
                 return current.map(drop).ok_or_else(|| no_exchange(name, &vhost));
@@ -83,7 +85,13 @@ impl Session {
             match current {
                 Some(current) => check_same(&spec, current, &what)?,
                 None if name.starts_with("amq.") => return Err(reserved("exchange", name)),
-                None => engine.create_exchange(&vhost, name, spec),
+                None => {
+                    session.need(Right::Admin, name)?;
+                    spec.alternate
+                        .iter()
+                        .try_for_each(|other| session.need(Right::Write, other))?;
+                    engine.create_exchange(&vhost, name, spec);
+                }
             }
             Ok(())
         })?;
@@ -96,6 +104,7 @@ impl Session {
         let (_, name, [if_unused, no_wait]) =
             (fields.u16()?, &named(fields.name()?)?, fields.flags()?);
         let vhost = self.terms.vhost.clone();
+        self.need(Right::Admin, name)?;
         if name.starts_with("amq.") {
             return Err(Code::AccessRefused.because(format_args!(
                 "deletion of system exchange '{name}' in vhost '{vhost}' not allowed"
@@ -108,6 +117,7 @@ impl Session {
             engine.delete_exchange(&vhost, name);
             Ok(())
         })?;
+        self.audit("exchange.delete", name);
         call.ok(method::EXCHANGE_DELETE_OK, no_wait);
         Ok(())
     }
@@ -128,7 +138,11 @@ impl Session {
         let to = if is_queue { self.queue_name(call.channel, given)? } else { named(given)? };
         let key = if given.is_empty() && key.is_empty() { to.as_bytes() } else { key };
 
+        self.need(Right::Read, source)?;
         self.change(|session, engine, _| {
+            if !(is_queue && session.owns(&to, engine)) {
+                session.need(Right::Admin, &to)?;
+            }
             let destination = match is_queue {
                 true => session
                     .find_queue(&to, engine)?

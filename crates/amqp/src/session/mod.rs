@@ -9,11 +9,11 @@ mod deliver;
 mod exchanges;
 mod publish;
 mod queues;
+mod rights;
 mod settle;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::{BufMut, BytesMut};
 use confirms::Confirms;
@@ -24,8 +24,8 @@ use foldhash::HashMap;
 use publish::Incoming;
 use settle::Transaction;
 use tokio::time::Instant;
-use weirmq_access::Peer;
-use weirmq_engine::{Deliveries, Index, Signal, TopicId};
+use weirmq_access::Listed;
+use weirmq_engine::{ConsumerId, Deliveries, Index, Signal, TopicId};
 use weirmq_wire::amqp::{self, Frame, Put, Reader, method, put_method};
 
 use crate::batch::Batch;
@@ -42,6 +42,8 @@ pub(crate) enum Step {
     Wait,
     /// A `basic.get` by this consumer, which may have to read from disk.
     Get(u64),
+    /// The connection is to go on under this secret, which may take an auth server.
+    UpdateSecret(Vec<u8>),
     Closed,
 }
 
@@ -49,8 +51,7 @@ pub(crate) struct Session {
     pub node: Arc<Node>,
     pub terms: Terms,
     pub signal: Signal,
-    peer: Peer,
-    id: u64,
+    pub client: Listed,
     channels: HashMap<u16, Channel>,
     /// Those that have been told of a fault, and have yet to answer.
     closing: BTreeSet<u16>,
@@ -67,6 +68,8 @@ pub(crate) struct Session {
 
     consumers: HashMap<u64, Consumer>,
     last_consumer: u64,
+    /// Those that have come (`true`) and gone since the list of clients was told.
+    unreported: Vec<(ConsumerId, bool)>,
     knocks: Arc<Knocks>,
     /// Consumers that may have something to take.
     listed: VecDeque<u64>,
@@ -129,15 +132,14 @@ impl Call<'_> {
 }
 
 impl Session {
-    pub fn new(node: Arc<Node>, peer: Peer, terms: Terms) -> Self {
-        let signal = Signal::default();
+    pub fn new(node: Arc<Node>, client: Listed, terms: Terms) -> Self {
+        let signal = client.signal.clone();
         Self {
-            id: node.last_connection.fetch_add(1, Ordering::Relaxed),
             knocks: Knocks::new(&signal),
             node,
             terms,
             signal,
-            peer,
+            client,
             channels: HashMap::default(),
             closing: BTreeSet::new(),
             routes: Routes::default(),
@@ -148,6 +150,7 @@ impl Session {
             blocked_until: None,
             consumers: HashMap::default(),
             last_consumer: 0,
+            unreported: Vec::new(),
             listed: VecDeque::new(),
             deliveries: Deliveries::default(),
             first_deadline: None,
@@ -163,6 +166,16 @@ impl Session {
     /// When it next has something to do that no signal will tell of.
     pub fn alarm(&self) -> Option<Instant> {
         self.blocked_until.into_iter().chain(self.first_deadline).min()
+    }
+
+    /// It cannot be done as they change, which is during turns at the engine.
+    pub fn report_consumers(&mut self) {
+        if !self.unreported.is_empty() {
+            let consumers = &mut self.client.details.lock().consumers;
+            for (id, has_come) in self.unreported.drain(..) {
+                _ = if has_come { consumers.insert(id) } else { consumers.remove(&id) };
+            }
+        }
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -223,7 +236,7 @@ impl Session {
         if fault.ends_connection() || channel == 0 {
             return Err(fault);
         }
-        tracing::warn!("closing channel {channel} of {}: {fault}", self.peer);
+        tracing::warn!("closing channel {channel} of {}: {fault}", self.client.peer);
         self.submit(out);
         self.must_sync = self.must_sync.max(self.confirms.write_all(out));
         self.close_channel(channel);
@@ -241,9 +254,9 @@ impl Session {
                 call.ok(method::CONNECTION_CLOSE_OK, false);
                 return Ok(Step::Closed);
             }
-            // Nobody logs in with a secret that runs out.
             method::CONNECTION_UPDATE_SECRET if number == 0 => {
-                call.ok(method::CONNECTION_UPDATE_SECRET_OK, false)
+                let secret = call.arguments.long()?.to_vec();
+                return Ok(Step::UpdateSecret(secret));
             }
             _ if is_for_connection || number == 0 => {
                 return Err(Code::CommandInvalid

@@ -134,9 +134,9 @@ impl Session {
         let headers = properties.headers();
         let has_copies = !headers.0.is_empty() && has_copies(Table::checked(headers.0)?)?;
         if let Some(claimed) =
-            properties.get(Property::UserId).filter(|&claimed| claimed != agreed.user.as_bytes())
+            properties.get(Property::UserId).filter(|&claimed| claimed != agreed.user().as_bytes())
         {
-            let (claimed, user) = (claimed.escape_ascii(), &agreed.user);
+            let (claimed, user) = (claimed.escape_ascii(), agreed.user());
             return precondition(format_args!(
                 "user_id property set to '{claimed}' but authenticated user was '{user}'"
             ));
@@ -171,9 +171,7 @@ impl Session {
             envelope.exchange().is_empty().then(|| reply_token(envelope.routing_key())).flatten();
         let target = match token.filter(|&token| node.claims.lock().reply_tokens.contains(token)) {
             Some(token) => Target::Reply(String::from_utf8_lossy(token).into()),
-            None => {
-                Target::Queues(routes.find(node, &agreed.vhost, &envelope, has_copies, headers)?)
-            }
+            None => Target::Queues(routes.find(node, agreed, &envelope, has_copies, headers)?),
         };
         let terms = Terms { ttl, priority: properties.priority() };
         channel.incoming.stage = Stage::Body(Plan { size: size as usize, target, terms });

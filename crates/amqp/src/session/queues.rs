@@ -1,8 +1,9 @@
 //! Declaring, purging and deleting queues.
 
 use bytes::BufMut;
+use weirmq_access::Right;
 use weirmq_engine::{ChannelId, Engine, Lifetime, Now, QUEUE_CHANNEL, ROOT, TopicId};
-use weirmq_wire::amqp::{Put, method};
+use weirmq_wire::amqp::{Put, Table, method};
 
 use super::exchanges::reserved;
 use super::publish::{REPLY_TO, reply_token};
@@ -74,7 +75,8 @@ impl Session {
         if !is_stream && channel.is_none() {
             return Ok(None);
         }
-        if self.node.claims.lock().owners.get(&topic).is_some_and(|&owner| owner != self.id) {
+        if self.node.claims.lock().owners.get(&topic).is_some_and(|&owner| owner != self.client.id)
+        {
             return Err(self.locked(name));
         }
         Ok(Some(Queue { topic, channel: channel.filter(|_| !is_stream) }))
@@ -113,8 +115,13 @@ impl Session {
                     return precondition("a quorum queue or a stream needs a name");
                 }
                 let counts = self.node.clone().broker.with(|engine, now| {
+                    if !is_generated && !self.owns(&name, engine) {
+                        self.need_any(&name)?;
+                    }
                     let queue = match asked {
-                        Some(asked) => self.declare(&name, is_generated, &asked, engine, now)?,
+                        Some(asked) => {
+                            self.declare(&name, is_generated, (&asked, arguments), engine, now)?
+                        }
                         None => Some(self.existing_queue(&name, engine)?),
                     };
                     queue.and_then(|queue| engine.renew(queue.channel?, now));
@@ -142,7 +149,7 @@ impl Session {
         &mut self,
         name: &str,
         is_generated: bool,
-        asked: &Declaration<'_>,
+        (asked, arguments): (&Declaration<'_>, Table<'_>),
         engine: &mut Engine,
         now: Now,
     ) -> Result<Option<Queue>> {
@@ -157,6 +164,10 @@ impl Session {
             return asked.check_same(&current, &self.described(name)).map(|()| found);
         }
 
+        if !(is_generated && asked.exclusive) {
+            self.need(Right::Admin, name)?;
+        }
+        self.need_for_dead_letters(arguments)?;
         let lifetime = existing.and_then(|topic| engine.lifetime(topic));
         if asked.durable && lifetime.unwrap_or(Lifetime::of_topic(name)) != Lifetime::Durable {
             return precondition(format_args!(
@@ -202,7 +213,7 @@ impl Session {
                     !engine.declaration(topic).is_empty() || owners.remove(&topic).is_none()
                 });
             }
-            owners.insert(topic, self.id);
+            owners.insert(topic, self.client.id);
             self.owned.insert(topic);
         }
         Ok(Some(Queue { topic, channel }))
@@ -213,9 +224,11 @@ impl Session {
             (call.arguments.u16()?, call.arguments.name()?, call.arguments.flags()?);
         let name = self.queue_name(call.channel, given)?;
         let purged = self.change(|session, engine, _| {
+            session.need_on_queue(Right::Admin, &name, engine)?;
             let channel = session.existing_queue(&name, engine)?.channel;
             Ok(engine.purge(channel.ok_or_else(|| not_for_streams("queue.purge"))?))
         })?;
+        self.audit("queue.purge", &name);
         if !no_wait {
             call.reply(method::QUEUE_PURGE_OK, |out| out.put_u32(count(purged)));
         }
@@ -227,7 +240,9 @@ impl Session {
         let (_, given, [if_unused, if_empty, no_wait]) =
             (call.arguments.u16()?, call.arguments.name()?, call.arguments.flags()?);
         let name = self.queue_name(call.channel, given)?;
+        let mut is_notable = false;
         let messages = self.change(|session, engine, _| {
+            session.need_on_queue(Right::Admin, &name, engine)?;
             let Some(queue) = session.find_queue(&name, engine)? else { return Ok(0) };
             let (consumers, messages) = queue.counts(engine);
             if (if_unused && consumers > 0) || (if_empty && messages > 0) {
@@ -238,11 +253,14 @@ impl Session {
                 Some(_) => engine.delete_queue(queue.topic),
                 None => engine.delete_topic(queue.topic),
             }
-            session.owned.remove(&queue.topic);
+            is_notable = !session.owned.remove(&queue.topic);
             session.node.claims.lock().owners.remove(&queue.topic);
             session.last_deleted = Some(queue.topic);
             Ok(messages)
         })?;
+        if is_notable {
+            self.audit("queue.delete", &name);
+        }
         if !no_wait {
             call.reply(method::QUEUE_DELETE_OK, |out| out.put_u32(count(messages)));
         }

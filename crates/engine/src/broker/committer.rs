@@ -67,8 +67,9 @@ pub(super) async fn run<L: Log>(broker: Broker, mut log: L, stop: Signal) -> Res
 /// Commits the next entry, and says whether there was one.
 async fn commit<L: Log>(broker: &Broker, log: &mut L) -> Result<bool, L::Error> {
     let Some(entry) = Engine::next_entry(&mut broker.0.engine.lock()) else { return Ok(false) };
-    let index = entry.index;
+    let (index, started) = (entry.index, Instant::now());
     log.append(entry).await?;
+    broker.0.commits.lock().note(started.elapsed());
     broker.with(|engine, now| engine.committed(index, now));
     Ok(true)
 }

@@ -7,6 +7,7 @@ mod log;
 mod operate;
 mod replica;
 mod streams;
+mod timings;
 mod transfer;
 mod writer;
 
@@ -19,6 +20,7 @@ pub use log::Log;
 use parking_lot::Mutex;
 pub use replica::{Opened, Replica};
 pub use streams::ReadError;
+pub use timings::Timings;
 use tokio::task::JoinError;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -46,6 +48,7 @@ struct Shared {
     clock: Clock,
     /// The first damage found in a segment since start-up.
     damage: Mutex<Option<String>>,
+    commits: Mutex<Timings>,
     /// On a replica whose node leads, the broker that serves. It is locked after the engine.
     leading: Mutex<Option<Broker>>,
     ended: CancellationToken,
@@ -91,6 +94,7 @@ impl Broker {
             segments,
             clock,
             damage: Mutex::default(),
+            commits: Mutex::default(),
             leading: Mutex::default(),
             ended: CancellationToken::new(),
         }))
@@ -220,6 +224,10 @@ impl Broker {
             outcome = &mut committer => return joined(outcome).await,
         }
         joined(committer.await).await
+    }
+
+    pub fn commit_timings(&self) -> Timings {
+        self.0.commits.lock().clone()
     }
 
     /// What is wrong, if anything.

@@ -191,7 +191,8 @@ impl Engine {
         if free < needed { Err(LowDisk { free, needed }) } else { Ok(()) }
     }
 
-    pub(super) fn disk_floor(&self) -> u64 {
+    /// Publishes are refused below this much free disk.
+    pub fn disk_floor(&self) -> u64 {
         self.settings.sizes.headroom().max(self.settings.min_free_disk)
     }
 

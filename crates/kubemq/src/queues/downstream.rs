@@ -13,6 +13,7 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tonic::Status;
 use uuid::Uuid;
+use weirmq_access::Right;
 use weirmq_engine::{Engine, Now};
 use weirmq_wire::kubemq::{
     QueuesDownstreamRequest as Request, QueuesDownstreamRequestType as Type,
@@ -25,7 +26,7 @@ use super::transaction::{ALL, Fate, Transaction};
 use crate::error::{Error, Result};
 use crate::grpc::{Replier, Requests, frame};
 use crate::names::Pattern;
-use crate::node::Node;
+use crate::view::View;
 
 const MESSAGES_FIELD: u32 = 4;
 /// For a poll that names no number.
@@ -54,14 +55,14 @@ impl Drop for Open {
 }
 
 struct Session {
-    node: Arc<Node>,
+    node: Arc<View>,
     number: u64,
     polls: AtomicU64,
     holds: Arc<AtomicU64>,
 }
 
 pub(crate) async fn downstream(
-    node: Arc<Node>,
+    node: Arc<View>,
     mut requests: Requests<Request>,
     replier: Replier,
 ) -> Result<(), Status> {
@@ -125,7 +126,7 @@ impl Session {
     async fn receive(&self, key: Key, request: &Request, others: usize) -> Result<Reply> {
         /// What an open transaction takes besides its messages.
         const OVERHEAD: u64 = 2048;
-        check_receiver(&request.client_id, &request.channel)?;
+        check_receiver(&self.node, &request.client_id, &request.channel)?;
         if self.holds.load(Ordering::Relaxed) > MOST_HELD {
             return Err(Error::TooMuchHeld(MOST_HELD >> 20));
         }
@@ -158,7 +159,7 @@ impl Session {
 
     /// Anything but a poll. Gives the offsets to reply with, if a reply is due.
     async fn act(&self, request: &Request) -> Result<Option<Vec<i64>>> {
-        let Node { broker, transactions, .. } = &*self.node;
+        let (broker, transactions) = (&self.node.broker, &self.node.transactions);
         let fate = match request.request_type_data() {
             Type::AckAll | Type::AckRange => Some(Fate::Ack),
             Type::NAckAll | Type::NAckRange => Some(Fate::Reject),
@@ -181,6 +182,7 @@ impl Session {
         };
         if fate.is_none() {
             Pattern::Queues.check(&request.re_queue_channel)?;
+            self.node.need(Right::Write, &request.re_queue_channel)?;
         }
 
         let key = key(request)?;

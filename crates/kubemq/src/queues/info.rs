@@ -5,10 +5,14 @@ use weirmq_engine::{QUEUE_CHANNEL, TopicStats};
 use weirmq_wire::kubemq::{QueueInfo, QueuesInfo, QueuesInfoRequest, QueuesInfoResponse};
 
 use crate::grpc::frame;
-use crate::node::Node;
+use crate::view::View;
 
-pub(crate) fn info(node: &Node, asked: QueuesInfoRequest) -> Bytes {
-    let stats = |name| node.broker.with(|engine, _| engine.stats(name, Some(QUEUE_CHANNEL)));
+pub(crate) fn info(node: &View, asked: QueuesInfoRequest) -> Bytes {
+    let stats = |name| {
+        let mut topics = node.broker.with(|engine, _| engine.stats(name, Some(QUEUE_CHANNEL)));
+        topics.retain(|topic| node.may_read(&topic.name));
+        topics
+    };
     let queues: Vec<_> = match &*asked.queue_name {
         "" => stats(None).iter().filter(|topic| !topic.channels.is_empty()).map(describe).collect(),
         names => {

@@ -16,10 +16,11 @@ pub(crate) use info::info;
 pub(crate) use receive::{ack_all, receive};
 pub(crate) use send::{send_batch, send_one, upstream};
 pub(crate) use stream::transact;
+use weirmq_access::Right;
 
 use crate::error::{Error, Result};
 use crate::names::{Pattern, check_client};
-use crate::node::Node;
+use crate::view::View;
 
 /// Checks a number of seconds against a limit. 0 is `None`.
 fn seconds(value: i32, most: Duration, error: fn(Duration) -> Error) -> Result<Option<Duration>> {
@@ -27,12 +28,14 @@ fn seconds(value: i32, most: Duration, error: fn(Duration) -> Error) -> Result<O
     Ok(Some(time.ok_or_else(|| error(most))?).filter(|time| !time.is_zero()))
 }
 
-fn wait(node: &Node, value: i32) -> Result<Duration> {
+fn wait(node: &View, value: i32) -> Result<Duration> {
     Ok(seconds(value, node.options.queue_max_wait, Error::Wait)?
         .unwrap_or(node.options.queue_default_wait))
 }
 
-fn check_receiver(client_id: &str, queue: &str) -> Result<()> {
+fn check_receiver(node: &View, client_id: &str, queue: &str) -> Result<()> {
     check_client(client_id)?;
-    Pattern::Queues.check(queue)
+    Pattern::Queues.check(queue)?;
+    node.introduce(client_id);
+    node.need(Right::Read, queue)
 }

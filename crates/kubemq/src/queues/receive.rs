@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 use tonic::Status;
+use weirmq_access::Right;
 use weirmq_engine::{Deliveries, Want};
 use weirmq_wire::kubemq::{
     AckAllQueueMessagesRequest, AckAllQueueMessagesResponse, ReceiveQueueMessagesRequest,
@@ -17,13 +18,13 @@ use super::transaction::{Fate, Transaction};
 use super::{check_receiver, wait};
 use crate::error::{Error, Result};
 use crate::grpc::frame;
-use crate::names::fill_in;
-use crate::node::Node;
+use crate::names::{Pattern, fill_in};
+use crate::view::View;
 
 const MESSAGES_FIELD: u32 = 2;
 
 pub(crate) async fn receive(
-    node: &Arc<Node>,
+    node: &Arc<View>,
     mut asked: ReceiveQueueMessagesRequest,
 ) -> Result<Bytes, Status> {
     fill_in(&mut asked.request_id);
@@ -42,8 +43,8 @@ pub(crate) async fn receive(
     Ok(reply.finish(&others))
 }
 
-async fn take_or_peek(node: &Arc<Node>, asked: &ReceiveQueueMessagesRequest) -> Result<Reply> {
-    check_receiver(&asked.client_id, &asked.channel)?;
+async fn take_or_peek(node: &Arc<View>, asked: &ReceiveQueueMessagesRequest) -> Result<Reply> {
+    check_receiver(node, &asked.client_id, &asked.channel)?;
     let most = node.options.queue_max_messages;
     let count =
         u32::try_from(asked.max_number_of_messages).ok().filter(|count| (1..=most).contains(count));
@@ -59,7 +60,7 @@ async fn take_or_peek(node: &Arc<Node>, asked: &ReceiveQueueMessagesRequest) -> 
 }
 
 /// Looking creates nothing, so there may be nothing to wait on. It looks again now and then.
-async fn peek(node: &Node, queue: &str, count: u64, wait: Duration) -> Reply {
+async fn peek(node: &View, queue: &str, count: u64, wait: Duration) -> Reply {
     let (deadline, mut pause) = (Instant::now() + wait, Duration::from_millis(10));
     loop {
         let reply = look(node, queue, count).await;
@@ -74,7 +75,7 @@ async fn peek(node: &Node, queue: &str, count: u64, wait: Duration) -> Reply {
     }
 }
 
-async fn look(node: &Node, queue: &str, count: u64) -> Reply {
+async fn look(node: &View, queue: &str, count: u64) -> Reply {
     let (mut reply, mut seen) = (Reply::new(MESSAGES_FIELD, queue, count), 0);
     while let Some(want) = reply.want() {
         // Takes longer strides over a stretch of expired messages.
@@ -105,7 +106,7 @@ async fn look(node: &Node, queue: &str, count: u64) -> Reply {
 }
 
 pub(crate) async fn ack_all(
-    node: &Arc<Node>,
+    node: &Arc<View>,
     mut asked: AckAllQueueMessagesRequest,
 ) -> Result<Bytes, Status> {
     fill_in(&mut asked.request_id);
@@ -120,9 +121,11 @@ pub(crate) async fn ack_all(
 }
 
 /// Drops what is ready, and what becomes ready during the wait.
-async fn discard(node: &Arc<Node>, asked: &AckAllQueueMessagesRequest) -> Result<u64> {
-    check_receiver(&asked.client_id, &asked.channel)?;
+async fn discard(node: &Arc<View>, asked: &AckAllQueueMessagesRequest) -> Result<u64> {
+    check_receiver(node, &asked.client_id, &asked.channel)?;
+    node.need(Right::Admin, &asked.channel)?;
     let deadline = Instant::now() + wait(node, asked.wait_time_seconds)?;
+    node.audit("AckAllQueueMessages", Pattern::Queues, &asked.channel);
     let (watcher, mut count) = (Transaction::open(node, &asked.channel).await, 0);
     loop {
         count += node.broker.change(|engine, _| engine.purge(watcher.channel)).await;

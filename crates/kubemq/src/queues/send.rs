@@ -15,8 +15,8 @@ use crate::Options;
 use crate::error::{Error, Result};
 use crate::grpc::{Replier, Requests, frame, put_frame};
 use crate::names::{Pattern, fill_in};
-use crate::node::Node;
 use crate::sending::{Parcel, Policy, Sending, Sent, Ticket, pipeline};
+use crate::view::View;
 
 /// A message's id, and its policy if it was taken.
 pub(super) struct Added(String, pub Result<(Ticket, Policy)>);
@@ -88,14 +88,14 @@ fn results(added: Vec<Added>, sent: &Result<Sent>) -> Vec<SendQueueMessageResult
     added.into_iter().map(|added| result(added, sent)).collect()
 }
 
-pub(crate) async fn send_one(node: &Node, message: QueueMessage) -> Result<Bytes, Status> {
+pub(crate) async fn send_one(node: &View, message: QueueMessage) -> Result<Bytes, Status> {
     let mut sending = Sending::new(node, 0);
     let added = add(&mut sending, message, &node.options);
     Ok(frame(&result(added, &sending.confirm().await)))
 }
 
 pub(crate) async fn send_batch(
-    node: &Node,
+    node: &View,
     batch: QueueMessagesBatchRequest,
 ) -> Result<Bytes, Status> {
     if batch.messages.is_empty() {
@@ -110,7 +110,7 @@ pub(crate) async fn send_batch(
 }
 
 pub(crate) async fn upstream(
-    node: Arc<Node>,
+    node: Arc<View>,
     requests: Requests<QueuesUpstreamRequest>,
     replier: Replier,
 ) -> Result<(), Status> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
+use weirmq_access::Right;
 use weirmq_wire::kubemq::{
     StreamQueueMessagesRequest as Request, StreamQueueMessagesResponse as Response,
     StreamRequestType as Type,
@@ -17,13 +18,13 @@ use super::{check_receiver, seconds, send, wait};
 use crate::error::{Error, Result};
 use crate::grpc::{Replier, Requests, frame};
 use crate::names::{Pattern, check_client, fill_in};
-use crate::node::Node;
 use crate::sending::{Sending, Sent};
+use crate::view::View;
 
 const MESSAGE_FIELD: u32 = 3;
 
 struct Session {
-    node: Arc<Node>,
+    node: Arc<View>,
     requests: Requests<Request>,
     replier: Replier,
     /// The id and type of the latest request, which every reply echoes.
@@ -40,7 +41,7 @@ enum Step {
 }
 
 pub(crate) async fn transact(
-    node: Arc<Node>,
+    node: Arc<View>,
     requests: Requests<Request>,
     replier: Replier,
 ) -> Result<(), Status> {
@@ -139,7 +140,7 @@ impl Session {
     }
 
     async fn receive(&mut self, request: &Request) -> Result<Step> {
-        check_receiver(&request.client_id, &request.channel)?;
+        check_receiver(&self.node, &request.client_id, &request.channel)?;
         let (visibility, wait) =
             (self.visibility(request)?, wait(&self.node, request.wait_time_seconds)?);
         if self.held.is_some() {
@@ -173,6 +174,7 @@ impl Session {
 
     async fn resend(&mut self, queue: &str) -> Result<Step> {
         Pattern::Queues.check(queue)?;
+        self.node.need(Right::Write, queue)?;
         let ((transaction, _), node) =
             (self.held.as_mut().ok_or(Error::NothingToSend)?, &self.node);
         let index = node.broker.until(|engine, signal, now| {

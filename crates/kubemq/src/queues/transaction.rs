@@ -16,7 +16,7 @@ use weirmq_wire::kubemq::QueueMessage;
 
 use super::reply::{Reply, push_hex};
 use crate::names::Pattern;
-use crate::node::Node;
+use crate::view::View;
 
 pub(super) const ALL: Range<u64> = 0..u64::MAX;
 
@@ -29,7 +29,7 @@ pub(super) enum Fate {
 }
 
 pub(super) struct Transaction {
-    node: Arc<Node>,
+    node: Arc<View>,
     pub channel: ChannelId,
     consumer: ConsumerId,
     signal: Signal,
@@ -39,18 +39,19 @@ pub(super) struct Transaction {
 
 impl Transaction {
     /// Creates the queue if need be.
-    pub async fn open(node: &Arc<Node>, queue: &str) -> Self {
+    pub async fn open(node: &Arc<View>, queue: &str) -> Self {
         let signal = Signal::default();
         let subscribed = node.broker.until(|engine, retry, now| {
             let (_, channel) = node.queue(queue, engine, retry, now)?;
             Some((channel, engine.subscribe(channel, LeaseTerms::ENDLESS, &signal).ok()?))
         });
         let (channel, consumer) = subscribed.await;
+        node.client.details.lock().consumers.insert(consumer);
         Self { node: node.clone(), channel, consumer, signal, held: BTreeMap::new() }
     }
 
     /// Takes messages into `reply` until it is full or the wait is over.
-    pub async fn receive(node: &Arc<Node>, queue: &str, wait: Duration, reply: &mut Reply) -> Self {
+    pub async fn receive(node: &Arc<View>, queue: &str, wait: Duration, reply: &mut Reply) -> Self {
         /// How long past its wait it may go on looking behind expired messages.
         const OVERTIME: Duration = Duration::from_millis(100);
         let deadline = Instant::now() + wait;
@@ -189,6 +190,7 @@ fn with_ids(delivery: Delivery) -> Vec<Delivery> {
 impl Drop for Transaction {
     /// What is unsettled goes back to where it was, as if it had not been delivered.
     fn drop(&mut self) {
+        self.node.client.details.lock().consumers.remove(&self.consumer);
         self.node.broker.with(|engine, now| {
             self.release(ALL, engine, now);
             engine.unsubscribe(self.consumer);

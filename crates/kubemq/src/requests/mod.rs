@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tonic::Status;
 use uuid::Uuid;
+use weirmq_access::Right;
 use weirmq_wire::kubemq::request::RequestType;
 use weirmq_wire::kubemq::subscribe::SubscribeType;
 use weirmq_wire::kubemq::{Empty, INTERNAL_CHANNEL, Request, Response, Subscribe};
@@ -19,7 +20,7 @@ use weirmq_wire::kubemq::{Empty, INTERNAL_CHANNEL, Request, Response, Subscribe}
 use crate::error::{Error, Result};
 use crate::grpc::{Replies, frame};
 use crate::names::{Pattern, check_client, fill_in};
-use crate::node::Node;
+use crate::view::View;
 use crate::{channels, events};
 
 /// The callers that wait, by reply channel. That is random, so only a responder can answer.
@@ -53,12 +54,14 @@ fn check(request: &Request) -> Result<Pattern> {
     })
 }
 
-pub(crate) async fn send(node: &Node, mut request: Request) -> Result<Bytes, Status> {
+pub(crate) async fn send(node: &View, mut request: Request) -> Result<Bytes, Status> {
     let pattern = check(&request)?;
     fill_in(&mut request.request_id);
     if request.channel == INTERNAL_CHANNEL {
         return Ok(frame(&Box::pin(channels::manage(node, request)).await));
     }
+    node.introduce(&request.client_id);
+    node.need(Right::Write, &request.channel)?;
     let (now, caches) =
         (node.broker.now(), pattern == Pattern::Queries && !request.cache_key.is_empty());
     if caches && let Some(cached) = node.cache.get(&request.channel, &request.cache_key, now) {
@@ -92,7 +95,7 @@ pub(crate) async fn send(node: &Node, mut request: Request) -> Result<Bytes, Sta
 }
 
 /// A late or second response is dropped.
-pub(crate) fn respond(node: &Node, response: Response) -> Result<Bytes, Status> {
+pub(crate) fn respond(node: &View, response: Response) -> Result<Bytes, Status> {
     check_client(&response.client_id)?;
     Pattern::Commands.check(&response.reply_channel)?;
     if response.request_id.is_empty() {
@@ -109,7 +112,7 @@ pub(crate) fn respond(node: &Node, response: Response) -> Result<Bytes, Status> 
     Ok(frame(&Empty {}))
 }
 
-pub(crate) fn subscribe(node: &Node, asked: Subscribe) -> Result<Replies, Status> {
+pub(crate) fn subscribe(node: &View, asked: Subscribe) -> Result<Replies, Status> {
     let pattern = match asked.subscribe_type_data() {
         SubscribeType::Commands => Pattern::Commands,
         SubscribeType::Queries => Pattern::Queries,

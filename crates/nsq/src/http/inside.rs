@@ -20,7 +20,7 @@ impl Inside {
     /// Answers a request with no body. It goes through a pipe, and so the same way as any other.
     pub async fn answer(
         &self,
-        _pass: &Pass,
+        pass: &Pass,
         method: Method,
         target: &str,
     ) -> Result<(StatusCode, Bytes), Box<dyn Error + Send + Sync>> {
@@ -29,7 +29,7 @@ impl Inside {
         let (near, far) = tokio::io::duplex(256 << 10);
         let (mut client, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(near)).await?;
-        let answer = |request| super::answer(&self.0, request);
+        let answer = |request| super::respond(&self.0, pass.clone(), request);
         let serving = weirmq_access::http::serve(Box::new(far), &self.0.stopping, answer);
         let asking = async move {
             let (head, body) = client.send_request(request).await?.into_parts();

@@ -12,17 +12,6 @@ pub(super) enum Change {
     Pause(bool),
 }
 
-impl Change {
-    fn done(self) -> &'static str {
-        match self {
-            Self::Delete => "deleted",
-            Self::Empty => "emptied",
-            Self::Pause(true) => "paused",
-            Self::Pause(false) => "unpaused",
-        }
-    }
-}
-
 pub(super) async fn create_topic(node: &Node, uri: &Uri) -> Result<Response, ApiError> {
     let name = Query::of(uri)?.name("topic", "INVALID_TOPIC")?;
     let created = node.broker.until(|engine, signal, now| {
@@ -50,7 +39,6 @@ pub(super) async fn change_topic(
         })
     });
     changed.await.ok_or(ApiError::not_found("TOPIC_NOT_FOUND"))?;
-    tracing::info!("topic {name} {}", change.done());
     Ok(api::text(""))
 }
 
@@ -75,8 +63,5 @@ pub(super) async fn change_channel(
         Ok(())
     });
     changed.await.map_err(ApiError::not_found)?;
-    if let Some(change) = change {
-        tracing::info!("channel {name} of topic {topic_name} {}", change.done());
-    }
     Ok(api::text(""))
 }

@@ -8,11 +8,13 @@ mod publish;
 use std::sync::Arc;
 
 use hyper::body::Incoming;
+use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use manage::Change;
 use serde_json::json;
-use weirmq_access::Connection;
-use weirmq_access::http::{self as api, ApiError, GET, POST, Query, Response, Route};
+use weirmq_access::http::{self as api, Answer, Door, GET, POST, Query, Refused, Response, Route};
+use weirmq_access::{Connection, Listener, Need, Pass, Right, readiness};
+use weirmq_engine::ROOT;
 
 use crate::NSQ_VERSION;
 use crate::node::Node;
@@ -24,6 +26,9 @@ enum Endpoint {
     Pub,
     Mpub,
     Ping,
+    Live,
+    Ready,
+    Metrics,
     Info,
     Stats,
     Config,
@@ -37,6 +42,9 @@ const ROUTES: &[Route<Endpoint>] = &[
     ("/pub", POST, Endpoint::Pub),
     ("/mpub", POST, Endpoint::Mpub),
     ("/ping", GET, Endpoint::Ping),
+    ("/health/live", GET, Endpoint::Live),
+    ("/health/ready", GET, Endpoint::Ready),
+    ("/metrics", GET, Endpoint::Metrics),
     ("/info", GET, Endpoint::Info),
     ("/stats", GET, Endpoint::Stats),
     ("/config/*", &[Method::GET, Method::PUT], Endpoint::Config),
@@ -52,55 +60,67 @@ const ROUTES: &[Route<Endpoint>] = &[
     ("/channel/unpause", POST, Endpoint::Channel(Change::Pause(false))),
 ];
 
-pub(crate) async fn serve_plain(node: Arc<Node>, connection: Connection) {
-    if node.options.tls_required == TlsRequired::True {
-        let body = json!({ "message": "TLS_REQUIRED", "https_port": node.ports.https.unwrap_or_default() });
-        let refuse =
-            |_| std::future::ready(api::with_status(StatusCode::FORBIDDEN, api::json(&body)));
-        api::serve(connection.stream, &node.stopping, refuse).await;
-    } else {
-        api::serve(connection.stream, &node.stopping, |request| answer(&node, request)).await;
-    }
+pub(crate) fn door(node: &Node, listener: &Option<Listener>) -> Door {
+    Door::new(&node.gate, listener.as_ref()).with_routine(&["/pub", "/mpub"])
 }
 
-pub(crate) async fn serve_tls(node: Arc<Node>, connection: Connection) {
-    let Some(tls) = &node.tls else { return };
-    match tls.accept(connection.stream).await {
-        Ok((stream, _)) => {
-            api::serve(stream, &node.stopping, |request| answer(&node, request)).await
-        }
-        Err(error) => {
-            tracing::warn!("closing {}: the TLS handshake failed: {error}", connection.peer)
-        }
+pub(crate) async fn serve_plain(port: Arc<(Arc<Node>, Door)>, connection: Connection) {
+    let node = &port.0;
+    if node.options.tls_required != TlsRequired::True {
+        return serve(port, connection).await;
     }
+    let body =
+        json!({ "message": "TLS_REQUIRED", "https_port": node.ports.https.unwrap_or_default() });
+    let refuse = |_| std::future::ready(api::with_status(StatusCode::FORBIDDEN, api::json(&body)));
+    api::serve(connection.stream, &node.stopping, refuse).await;
 }
 
-async fn answer(node: &Arc<Node>, request: Request<Incoming>) -> Response {
+pub(crate) async fn serve(port: Arc<(Arc<Node>, Door)>, connection: Connection) {
+    let (node, door) = &*port;
+    door.serve(connection, &node.stopping, |request, caller| respond(node, caller.pass, request))
+        .await;
+}
+
+async fn respond(node: &Node, pass: Pass, request: Request<Incoming>) -> Response {
+    answer(node, &pass, request).await.unwrap_or_else(|Refused(response)| *response)
+}
+
+/// All of this port's rights are checked here. Lists show what the caller may read.
+fn authorize(endpoint: Endpoint, head: &Parts, pass: &Pass) -> Result<(), Refused> {
+    use Endpoint::*;
+    let right = match endpoint {
+        Ping | Live | Ready | Info | Stats | Metrics => return Ok(()),
+        Config if head.method == Method::GET => return Ok(pass.check(Need::All(Right::Read))?),
+        Config => return Ok(pass.check(Need::All(Right::Admin))?),
+        Pub | Mpub => Right::Write,
+        CreateTopic | Topic(_) | CreateChannel | Channel(_) => Right::Admin,
+    };
+    if pass.may(Need::All(right)) {
+        return Ok(());
+    }
+    Ok(pass.check(Need::On(right, ROOT, &Query::of(&head.uri)?.require("topic")?))?)
+}
+
+async fn answer(node: &Node, pass: &Pass, request: Request<Incoming>) -> Answer {
     let (head, body) = request.into_parts();
     let uri = &head.uri;
-    let outcome = match api::route(ROUTES, &head.method, uri) {
-        Err(response) => Ok(*response),
-        Ok(Endpoint::Pub) => publish::one(node, uri, body).await,
-        Ok(Endpoint::Mpub) => publish::many(node, uri, body).await,
-        Ok(Endpoint::Ping) => Ok(ping(node)),
-        Ok(Endpoint::Info) => Ok(info(node)),
-        Ok(Endpoint::Stats) => Query::of(uri).map(|query| stats(node, &query)),
-        Ok(Endpoint::Config) => config::answer(node, &head, body).await,
-        Ok(Endpoint::CreateTopic) => manage::create_topic(node, uri).await,
-        Ok(Endpoint::Topic(change)) => manage::change_topic(node, uri, change).await,
-        Ok(Endpoint::CreateChannel) => manage::change_channel(node, uri, None).await,
-        Ok(Endpoint::Channel(change)) => manage::change_channel(node, uri, Some(change)).await,
-    };
-    outcome.unwrap_or_else(ApiError::into)
-}
-
-fn ping(node: &Node) -> Response {
-    match node.broker.health() {
-        Ok(()) => api::plain("OK"),
-        Err(why) => {
-            api::with_status(StatusCode::INTERNAL_SERVER_ERROR, api::plain(format!("NOK - {why}")))
-        }
-    }
+    let endpoint = api::route(ROUTES, &head.method, uri).map_err(Refused)?;
+    authorize(endpoint, &head, pass)?;
+    Ok(match endpoint {
+        Endpoint::Pub => publish::one(node, uri, body).await?,
+        Endpoint::Mpub => publish::many(node, uri, body).await?,
+        Endpoint::Ping => api::health(node.broker.health(), StatusCode::INTERNAL_SERVER_ERROR),
+        Endpoint::Live => api::plain("OK"),
+        Endpoint::Ready => api::health(readiness(&node.broker), StatusCode::SERVICE_UNAVAILABLE),
+        Endpoint::Metrics => Box::pin(node.metrics.scrape(pass)).await.into(),
+        Endpoint::Info => info(node),
+        Endpoint::Stats => stats(node, pass, &Query::of(uri)?),
+        Endpoint::Config => config::answer(node, &head, body).await?,
+        Endpoint::CreateTopic => manage::create_topic(node, uri).await?,
+        Endpoint::Topic(change) => manage::change_topic(node, uri, change).await?,
+        Endpoint::CreateChannel => manage::change_channel(node, uri, None).await?,
+        Endpoint::Channel(change) => manage::change_channel(node, uri, Some(change)).await?,
+    })
 }
 
 fn info(node: &Node) -> Response {
@@ -122,10 +142,11 @@ fn info(node: &Node) -> Response {
     }))
 }
 
-fn stats(node: &Node, query: &Query<'_>) -> Response {
+fn stats(node: &Node, pass: &Pass, query: &Query<'_>) -> Response {
     let name = |key| query.get(key).filter(|name| !name.is_empty());
     let (topic, channel) = (name("topic"), name("channel"));
     let filter = Filter {
+        pass,
         topic: topic.as_deref(),
         channel: channel.as_deref(),
         clients: query.flag("include_clients").unwrap_or(true),

@@ -15,6 +15,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+use weirmq_access::fetch;
 use weirmq_engine::{Broker, Engine, Lifetime, Name, Now, Signal, TopicId};
 use weirmq_wire::nsq::{is_ephemeral, is_valid_name};
 
@@ -22,12 +23,13 @@ use super::link::Link;
 use super::registry::ProducerId;
 use super::{Greeting, Identity, Lookupd};
 use crate::listen::{host_port, hostname};
-use crate::{NSQ_VERSION, Options, fetch};
+use crate::{NSQ_VERSION, Options};
 
 pub(crate) struct Discovery {
     broker: Broker,
     built_in: Option<Arc<Lookupd>>,
     pub(super) identity: Identity,
+    pub(super) secret: Option<String>,
     pub(super) client: reqwest::Client,
     pub(super) connect_timeout: Duration,
     /// How long a lookupd may take to answer.
@@ -63,8 +65,11 @@ impl Discovery {
             broker,
             built_in,
             identity,
+            secret: options.lookupd_secret.clone().filter(|secret| !secret.is_empty()),
             // Lookupds have no TLS, so the system need have no roots.
-            client: fetch::client(options, |client| client.tls_certs_only([]))?,
+            client: fetch::client(options.http_client_timeouts(), |client| {
+                client.tls_certs_only([])
+            })?,
             connect_timeout: options.http_client_connect_timeout,
             patience: options.http_client_request_timeout,
             names_changed: Signal::default(),

@@ -10,44 +10,71 @@ use hyper::body::Incoming;
 use hyper::header::ACCEPT;
 use serde::Serialize;
 use serde_json::json;
-use weirmq_access::Connection;
-use weirmq_access::http::{self as api, ApiError, GET, POST, Query, Response, Route};
+use weirmq_access::http::{
+    self as api, Answer, ApiError, Caller, GET, POST, Query, Refused, Route,
+};
+use weirmq_access::{Connection, Need, Pass, Right};
+use weirmq_engine::ROOT;
 
 use super::registry::{Listing, Registration};
 use super::{Identity, Lookupd};
 use crate::NSQ_VERSION;
 
-type Answer = Result<Response, ApiError>;
-type Handler = fn(&Lookupd, &Request<Incoming>) -> Answer;
+type Handler = fn(&Lookupd, &Request<Incoming>, &Pass) -> Answer;
 
-const ROUTES: &[Route<Handler>] = &[
-    ("/lookup", GET, lookup),
-    ("/topics", GET, topics),
-    ("/channels", GET, channels),
-    ("/nodes", GET, nodes),
-    ("/ping", GET, |_, _| Ok(api::plain("OK"))),
-    ("/info", GET, info),
-    ("/debug", GET, debug),
-    ("/topic/create", POST, create_topic),
-    ("/topic/delete", POST, delete_topic),
-    ("/topic/tombstone", POST, tombstone),
-    ("/channel/create", POST, create_channel),
-    ("/channel/delete", POST, delete_channel),
+/// The right that an endpoint takes.
+#[derive(Clone, Copy)]
+enum Takes {
+    /// It shows only the topics that the caller has a right on.
+    Nothing,
+    /// Any on the query's topic, since publishers look topics up too.
+    Use,
+    Admin,
+    ReadAll,
+}
+
+const OK: Handler = |_, _, _| Ok(api::plain("OK"));
+
+const ROUTES: &[Route<(Takes, Handler)>] = &[
+    ("/lookup", GET, (Takes::Use, lookup)),
+    ("/topics", GET, (Takes::Nothing, topics)),
+    ("/channels", GET, (Takes::Use, channels)),
+    ("/nodes", GET, (Takes::Nothing, nodes)),
+    ("/ping", GET, (Takes::Nothing, OK)),
+    ("/health/live", GET, (Takes::Nothing, OK)),
+    ("/health/ready", GET, (Takes::Nothing, OK)),
+    ("/info", GET, (Takes::Nothing, info)),
+    ("/debug", GET, (Takes::ReadAll, debug)),
+    ("/topic/create", POST, (Takes::Admin, create_topic)),
+    ("/topic/delete", POST, (Takes::Admin, delete_topic)),
+    ("/topic/tombstone", POST, (Takes::Admin, tombstone)),
+    ("/channel/create", POST, (Takes::Admin, create_channel)),
+    ("/channel/delete", POST, (Takes::Admin, delete_channel)),
 ];
 
 pub(super) async fn serve(lookupd: Arc<Lookupd>, connection: Connection) {
-    let answer = |request: Request<Incoming>| {
-        ready(match api::route(ROUTES, request.method(), request.uri()) {
-            Ok(handler) => handler(&lookupd, &request).unwrap_or_else(ApiError::into),
-            Err(response) => *response,
-        })
+    let respond = |request, Caller { pass, .. }| {
+        ready(answer(&lookupd, &request, &pass).unwrap_or_else(|Refused(response)| *response))
     };
-    api::serve(connection.stream, &lookupd.stopping, answer).await;
+    lookupd.door.serve(connection, &lookupd.stopping, respond).await;
+}
+
+fn answer(lookupd: &Lookupd, request: &Request<Incoming>, pass: &Pass) -> Answer {
+    let (takes, handler) = api::route(ROUTES, request.method(), request.uri()).map_err(Refused)?;
+    let topic = || Query::of(request.uri())?.require("topic");
+    match takes {
+        Takes::Nothing => {}
+        Takes::Use if pass.may(Need::All(Right::Read)) => {}
+        Takes::Use => pass.check(Need::Use(ROOT, &topic()?))?,
+        Takes::Admin => pass.check(Need::On(Right::Admin, ROOT, &topic()?))?,
+        Takes::ReadAll => pass.check(Need::All(Right::Read))?,
+    }
+    handler(lookupd, request, pass)
 }
 
 /// Clients from before NSQ 1.0 read the answer from `data`, and later ones from the top. Either
 /// kind may send no `Accept`, so those that do not get it in both places.
-fn lookup(lookupd: &Lookupd, request: &Request<Incoming>) -> Answer {
+fn lookup(lookupd: &Lookupd, request: &Request<Incoming>, _: &Pass) -> Answer {
     const WRAPPER: &[u8] = br#","status_code":200,"status_txt":"OK","data":"#;
     let topic = Query::of(request.uri())?.require("topic")?;
     let accept = request.headers().get(ACCEPT);
@@ -91,18 +118,24 @@ fn list(key: &str, items: Vec<impl Serialize>) -> Answer {
     Ok(api::json(&BTreeMap::from([(key, items)])))
 }
 
-fn topics(lookupd: &Lookupd, _: &Request<Incoming>) -> Answer {
-    let topics = lookupd.registry.lock().topics().cloned().collect();
+fn topics(lookupd: &Lookupd, _: &Request<Incoming>, pass: &Pass) -> Answer {
+    let topics = lookupd
+        .registry
+        .lock()
+        .topics()
+        .filter(|name| pass.may(Need::Use(ROOT, name)))
+        .cloned()
+        .collect();
     list("topics", topics)
 }
 
-fn channels(lookupd: &Lookupd, request: &Request<Incoming>) -> Answer {
+fn channels(lookupd: &Lookupd, request: &Request<Incoming>, _: &Pass) -> Answer {
     let topic = Query::of(request.uri())?.require("topic")?;
     let channels = lookupd.registry.lock().channels(&topic).cloned().collect();
     list("channels", channels)
 }
 
-fn nodes(lookupd: &Lookupd, _: &Request<Incoming>) -> Answer {
+fn nodes(lookupd: &Lookupd, _: &Request<Incoming>, pass: &Pass) -> Answer {
     #[derive(Serialize)]
     struct Node {
         #[serde(flatten)]
@@ -112,7 +145,10 @@ fn nodes(lookupd: &Lookupd, _: &Request<Incoming>) -> Answer {
     }
     let registry = lookupd.registry.lock();
     let nodes = registry.nodes(Instant::now()).map(|(listing, topics)| {
-        let (topics, tombstones) = topics.map(|(name, hidden)| (name.clone(), hidden)).unzip();
+        let (topics, tombstones) = topics
+            .filter(|(name, _)| pass.may(Need::Use(ROOT, name)))
+            .map(|(name, hidden)| (name.clone(), hidden))
+            .unzip();
         Node { listing: listing.clone(), tombstones, topics }
     });
     let nodes = nodes.collect();
@@ -120,11 +156,11 @@ fn nodes(lookupd: &Lookupd, _: &Request<Incoming>) -> Answer {
     list("producers", nodes)
 }
 
-fn info(_: &Lookupd, _: &Request<Incoming>) -> Answer {
+fn info(_: &Lookupd, _: &Request<Incoming>, _: &Pass) -> Answer {
     Ok(api::json(&json!({ "version": NSQ_VERSION, "weir_version": env!("CARGO_PKG_VERSION") })))
 }
 
-fn debug(lookupd: &Lookupd, _: &Request<Incoming>) -> Answer {
+fn debug(lookupd: &Lookupd, _: &Request<Incoming>, _: &Pass) -> Answer {
     #[derive(Serialize)]
     struct Entry<'a> {
         id: &'a str,
@@ -152,28 +188,26 @@ fn debug(lookupd: &Lookupd, _: &Request<Incoming>) -> Answer {
     Ok(api::json(&all.collect::<BTreeMap<_, Vec<_>>>()))
 }
 
-fn create_topic(lookupd: &Lookupd, request: &Request<Incoming>) -> Answer {
+fn create_topic(lookupd: &Lookupd, request: &Request<Incoming>, _: &Pass) -> Answer {
     let topic = Query::of(request.uri())?.name("topic", "INVALID_ARG_TOPIC")?;
     lookupd.registry.lock().create(&topic, None);
     Ok(api::text(""))
 }
 
-fn delete_topic(lookupd: &Lookupd, request: &Request<Incoming>) -> Answer {
+fn delete_topic(lookupd: &Lookupd, request: &Request<Incoming>, _: &Pass) -> Answer {
     let topic = Query::of(request.uri())?.require("topic")?;
     lookupd.registry.lock().delete_topic(&topic);
-    tracing::info!("topic {} deleted from the lookupd", topic.escape_debug());
     Ok(api::text(""))
 }
 
-fn tombstone(lookupd: &Lookupd, request: &Request<Incoming>) -> Answer {
+fn tombstone(lookupd: &Lookupd, request: &Request<Incoming>, _: &Pass) -> Answer {
     let query = Query::of(request.uri())?;
     let (topic, node) = (query.require("topic")?, query.require("node")?);
     lookupd.registry.lock().tombstone(&topic, &node, Instant::now());
-    tracing::info!("topic {} tombstoned on {}", topic.escape_debug(), node.escape_debug());
     Ok(api::text(""))
 }
 
-fn create_channel(lookupd: &Lookupd, request: &Request<Incoming>) -> Answer {
+fn create_channel(lookupd: &Lookupd, request: &Request<Incoming>, _: &Pass) -> Answer {
     let query = Query::of(request.uri())?;
     let topic = query.name("topic", "INVALID_ARG_TOPIC")?;
     let channel = query.name("channel", "INVALID_ARG_CHANNEL")?;
@@ -181,13 +215,12 @@ fn create_channel(lookupd: &Lookupd, request: &Request<Incoming>) -> Answer {
     Ok(api::text(""))
 }
 
-fn delete_channel(lookupd: &Lookupd, request: &Request<Incoming>) -> Answer {
+fn delete_channel(lookupd: &Lookupd, request: &Request<Incoming>, _: &Pass) -> Answer {
     let query = Query::of(request.uri())?;
     let topic = query.name("topic", "INVALID_ARG_TOPIC")?;
     let channel = query.name("channel", "INVALID_ARG_CHANNEL")?;
     if !lookupd.registry.lock().delete_channel(&topic, &channel) {
-        return Err(ApiError::not_found("CHANNEL_NOT_FOUND"));
+        return Err(ApiError::not_found("CHANNEL_NOT_FOUND").into());
     }
-    tracing::info!("channel {channel} of topic {topic} deleted from the lookupd");
     Ok(api::text(""))
 }

@@ -12,11 +12,11 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, timeout};
+use weirmq_access::fetch::{self, Failure};
 use weirmq_engine::{Name, Signal};
 
 use super::backlog::Backlog;
-use super::{Discovery, Greeting, MAGIC, put_sized, read_sized};
-use crate::fetch::{self, Failure};
+use super::{Discovery, Greeting, Hello, MAGIC, put_sized, read_sized};
 use crate::listen::host_port;
 
 /// Also how a lookupd whose host has vanished is noticed.
@@ -161,7 +161,7 @@ impl Link {
     /// The channels that the lookupd knows a topic to have; none if it does not say in time.
     pub async fn channels(&self, topic: &str, discovery: &Discovery) -> Vec<String> {
         let started = Instant::now();
-        let asked = timeout(discovery.patience, self.ask(topic, &discovery.client)).await;
+        let asked = timeout(discovery.patience, self.ask(topic, discovery)).await;
         let mut resting_until = self.resting_until.lock();
         match asked.unwrap_or_else(|_| Err("it did not answer in time".into())) {
             Ok(channels) => {
@@ -184,7 +184,7 @@ impl Link {
         }
     }
 
-    async fn ask(&self, topic: &str, client: &reqwest::Client) -> Result<Vec<String>, Failure> {
+    async fn ask(&self, topic: &str, discovery: &Discovery) -> Result<Vec<String>, Failure> {
         #[derive(Deserialize)]
         struct Answer {
             channels: Option<Vec<String>>,
@@ -192,7 +192,7 @@ impl Link {
         let status = self.status.subscribe().wait_for(|s| *s != Status::Unknown).await?.clone();
         let Status::Up(Some(mut url)) = status else { return Ok(Vec::new()) };
         url.query_pairs_mut().append_pair("topic", topic);
-        match fetch::get(client, url).await? {
+        match fetch::get(&discovery.client, url, discovery.secret.as_deref()).await? {
             (StatusCode::OK, body) => {
                 Ok(serde_json::from_slice::<Answer>(&body)?.channels.unwrap_or_default())
             }
@@ -213,7 +213,8 @@ impl Socket {
         stream.set_nodelay(true)?;
         let mut socket = Self { stream: BufReader::new(stream), patience: discovery.patience };
         let mut hello = [&MAGIC[..], b"IDENTIFY\n"].concat();
-        put_sized(&mut hello, &serde_json::to_vec(&discovery.identity)?);
+        let (identity, auth_secret) = (discovery.identity.clone(), discovery.secret.clone());
+        put_sized(&mut hello, &serde_json::to_vec(&Hello { identity, auth_secret })?);
         let reply = socket.exchange(&hello, 1).await?;
         let greeting = serde_json::from_slice(&reply).map_err(|_| refusal(&reply))?;
         Ok((socket, greeting))
@@ -243,6 +244,7 @@ impl Socket {
 }
 
 fn refusal(reply: &[u8]) -> Failure {
-    let reply = reply[..reply.len().min(200)].escape_ascii();
-    format!("it answered \"{reply}\"; is it a lookupd's TCP port?").into()
+    let is_of_login = reply.starts_with(b"E_AUTH") || reply.starts_with(b"E_UNAUTHORIZED");
+    let hint = if is_of_login { "check --lookupd-secret" } else { "is it a lookupd's TCP port?" };
+    format!("it answered \"{}\"; {hint}", reply[..reply.len().min(200)].escape_ascii()).into()
 }

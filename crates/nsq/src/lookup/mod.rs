@@ -18,7 +18,8 @@ use registry::Registry;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
-use weirmq_access::Listener;
+use weirmq_access::http::Door;
+use weirmq_access::{Gate, Listener};
 
 use crate::listen::{announced_host, host_port, hostname, port_of, serve_on};
 use crate::{NSQ_VERSION, StartError};
@@ -39,6 +40,15 @@ pub struct Identity {
     pub version: String,
 }
 
+/// What a node sends in IDENTIFY. nsqlookupd ignores a key that it does not know.
+#[derive(Deserialize, Serialize)]
+struct Hello {
+    #[serde(flatten)]
+    identity: Identity,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    auth_secret: Option<String>,
+}
+
 /// A lookupd's answer to IDENTIFY.
 #[derive(Debug, Deserialize, Serialize)]
 struct Greeting {
@@ -53,6 +63,8 @@ struct Greeting {
 pub(crate) struct Lookupd {
     greeting: Greeting,
     registry: Mutex<Registry>,
+    gate: Arc<Gate>,
+    door: Door,
     stopping: CancellationToken,
 }
 
@@ -65,13 +77,13 @@ pub struct LookupServer {
 
 impl LookupServer {
     /// `bind` is the host of each listener that has no address of its own.
-    pub fn bind(options: &LookupOptions, bind: &str) -> Result<Self, StartError> {
+    pub fn bind(options: &LookupOptions, bind: &str, gate: &Arc<Gate>) -> Result<Self, StartError> {
         let listen = |address: &Option<String>, port, flag| {
             Listener::bind_if(Some(&address.clone().unwrap_or_else(|| host_port(bind, port))), flag)
         };
         let tcp = listen(&options.tcp_address, 4160, "tcp-address")?;
         let http = listen(&options.http_address, 4161, "http-address")?;
-        Self::new(tcp, http, &options.broadcast_address, options.times)
+        Self::new(tcp, http, &options.broadcast_address, options.times, gate)
             .ok_or(StartError::Options("--tcp-address and --http-address are both empty".into()))
     }
 
@@ -79,12 +91,13 @@ impl LookupServer {
     pub(crate) fn built_in(
         options: &BuiltInLookupOptions,
         broadcast_address: &str,
+        gate: &Arc<Gate>,
     ) -> Result<Option<Self>, StartError> {
         let tcp =
             Listener::bind_if(options.discovery_tcp_address.as_deref(), "discovery-tcp-address")?;
         let http =
             Listener::bind_if(options.discovery_http_address.as_deref(), "discovery-http-address")?;
-        Ok(Self::new(tcp, http, broadcast_address, options.times))
+        Ok(Self::new(tcp, http, broadcast_address, options.times, gate))
     }
 
     fn new(
@@ -92,6 +105,7 @@ impl LookupServer {
         http: Option<Listener>,
         broadcast_address: &str,
         times: LookupTimes,
+        gate: &Arc<Gate>,
     ) -> Option<Self> {
         tcp.as_ref().or(http.as_ref())?;
         let identity = Identity {
@@ -104,6 +118,8 @@ impl LookupServer {
         let lookupd = Lookupd {
             greeting: Greeting { identity, weir_instance: fastrand::u64(1..1 << 53) },
             registry: Mutex::new(Registry::new(times)),
+            gate: gate.clone(),
+            door: Door::new(gate, http.as_ref()),
             stopping: CancellationToken::new(),
         };
         Some(Self { lookupd: Arc::new(lookupd), tcp, http })

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use clap::Args;
+use weirmq_access::AccessOptions;
 use weirmq_wire::duration;
 
-use crate::LogLevel;
+use crate::{LogFormat, LogLevel};
 
 /// nsqlookupd's options.
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone)]
 pub struct LookupOptions {
     /// Address that nodes register at; empty for none [default: BIND:4160]
     #[arg(long, value_name = "HOST:PORT")]
@@ -27,9 +28,23 @@ pub struct LookupOptions {
     /// Text to start each log line with
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     pub log_prefix: String,
+    /// How log lines are written
+    #[arg(
+        long,
+        env = "WEIR_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub log_format: LogFormat,
     /// No effect, as in nsqlookupd; use --log-level
     #[arg(long, hide_short_help = true)]
     pub verbose: bool,
+    #[command(flatten)]
+    pub access: AccessOptions,
+    /// An auth server, as HOST:PORT or a URL; repeatable. Nodes and consumers must then log in
+    #[arg(long = "auth-http-address", value_name = "ADDRESS", help_heading = "Access")]
+    pub auth_http_addresses: Vec<String>,
 }
 
 /// The options of the lookupd inside `weir serve`.

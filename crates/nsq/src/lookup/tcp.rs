@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
-use weirmq_access::{Connection, Peer, linger};
+use weirmq_access::{Client, Connection, Login, Need, Peer, Protocol, Right, Source, linger};
 use weirmq_wire::Stream;
 use weirmq_wire::nsq::{NAME_RULE, is_valid_name};
 
 use super::registry::ProducerId;
-use super::{Identity, Lookupd, MAGIC, MAX_PART};
+use super::{Hello, Identity, Lookupd, MAGIC, MAX_PART};
 
 /// How long a connection is kept after it has gone inactive. Its host may have vanished.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -34,6 +34,7 @@ fn refuse<T>(error: impl Into<String>) -> Result<T, End> {
 
 struct Session<'a> {
     lookupd: &'a Lookupd,
+    client: &'a Client,
     peer: Peer,
     stream: BufReader<Box<dyn Stream>>,
     output: Vec<u8>,
@@ -41,11 +42,21 @@ struct Session<'a> {
 }
 
 pub(super) async fn serve(lookupd: Arc<Lookupd>, Connection { stream, peer, .. }: Connection) {
-    let stream = BufReader::new(stream);
-    let mut session =
-        Session { lookupd: &lookupd, peer, stream, output: Vec::new(), producer: None };
+    let (stream, client) =
+        (BufReader::new(stream), lookupd.gate.clients.add(Protocol::Discovery, peer));
+    let mut session = Session {
+        lookupd: &lookupd,
+        client: &client,
+        peer,
+        stream,
+        output: Vec::new(),
+        producer: None,
+    };
     let stopping = lookupd.stopping.child_token();
-    let end = stopping.run_until_cancelled(session.run()).await;
+    let end = tokio::select! {
+        end = stopping.run_until_cancelled(session.run()) => end,
+        why = client.dismissed() => Some(End::Refused(format!("E_DISCONNECTED {why}"))),
+    };
     if let Some(id) = session.producer {
         lookupd.registry.lock().leave(id);
         tracing::info!("the node at {peer} has left");
@@ -139,7 +150,7 @@ impl Session<'_> {
         let bad_body = |why: String| End::Refused(format!("E_BAD_BODY IDENTIFY {why}"));
         let body = super::read_sized(&mut self.stream).await;
         let body = body.map_err(|why| bad_body(format!("body cannot be read: {why}")))?;
-        let identity: Identity = serde_json::from_slice(&body).map_err(|why| {
+        let Hello { identity, auth_secret } = serde_json::from_slice(&body).map_err(|why| {
             bad_body(format!(
                 "body is not valid at column {}: it must be a JSON object",
                 why.column()
@@ -151,6 +162,12 @@ impl Session<'_> {
                 "needs broadcast_address, tcp_port, http_port and version".into(),
             ));
         }
+        self.log_in(auth_secret).await?;
+        self.client.details.lock().identify(
+            &format!("{host}:{tcp_port}"),
+            &identity.hostname,
+            version,
+        );
         tracing::info!("the node at {} has joined as {}:{tcp_port}", self.peer, shown(host));
 
         let mut registry = self.lookupd.registry.lock();
@@ -159,6 +176,21 @@ impl Session<'_> {
         drop(registry);
         self.reply(&serde_json::to_vec(&self.lookupd.greeting).map_err(io::Error::from)?);
         Ok(())
+    }
+
+    /// A node can send any topic's consumers to itself, so it takes a right on all of them.
+    async fn log_in(&mut self, secret: Option<String>) -> Result<(), End> {
+        let gate = &self.lookupd.gate;
+        let pass = match (gate.anonymous(), secret) {
+            (Some(anonymous), _) => anonymous,
+            (None, None) => return refuse("E_AUTH_FIRST IDENTIFY needs an auth_secret"),
+            (None, Some(secret)) => {
+                let login = Login::with_secret(secret.as_bytes(), Source::new(self.peer, None));
+                gate.log_in(&login).await.or_else(|why| refuse(format!("E_AUTH_FAILED {why}")))?
+            }
+        };
+        self.client.hold(&pass);
+        pass.check(Need::All(Right::Admin)).or_else(|why| refuse(format!("E_UNAUTHORIZED {why}")))
     }
 
     fn reply(&mut self, data: &[u8]) {

@@ -11,14 +11,16 @@ use jiff::Timestamp;
 use latency::Latency;
 pub(crate) use latency::{Latencies, Stopwatch};
 use serde::{Serialize, Serializer};
-use weirmq_engine::{ChannelStats, ConsumerId, TopicStats};
+use weirmq_access::{Details, Need, Pass, Protocol, Right};
+use weirmq_engine::{ChannelStats, ConsumerId, ROOT, TopicStats};
 use weirmq_wire::nsq::Compression;
 
 use crate::NSQ_VERSION;
-use crate::clients::{self, Details};
 use crate::node::Node;
 
 pub(crate) struct Filter<'a> {
+    /// Only what it may read is shown.
+    pub pass: &'a Pass,
     pub topic: Option<&'a str>,
     pub channel: Option<&'a str>,
     pub clients: bool,
@@ -138,21 +140,34 @@ fn seconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::E
 
 type Consumers = HashMap<ConsumerId, Client>;
 
+impl Filter<'_> {
+    fn shows(&self, topic: &str) -> bool {
+        self.pass.may(Need::On(Right::Read, ROOT, topic))
+    }
+}
+
 impl Stats {
     pub fn gather(node: &Node, filter: &Filter<'_>) -> Self {
         let mut found = node.broker.with(|engine, _| engine.stats(filter.topic, filter.channel));
         // Other protocols allow names that NSQ's formats cannot carry.
-        found.retain(|topic| weirmq_wire::nsq::is_valid_name(&topic.name));
+        found.retain(|topic| {
+            weirmq_wire::nsq::is_valid_name(&topic.name) && filter.shows(&topic.name)
+        });
         let missed = found.is_empty() && filter.topic.is_some();
         found.retain(|topic| filter.channel.is_none() || !topic.channels.is_empty());
 
         let (mut consumers, mut producers) = (Consumers::new(), Vec::new());
-        for connected in if filter.clients && !missed { node.clients.all() } else { Vec::new() } {
+        for connected in
+            if filter.clients && !missed { node.gate.clients.all() } else { Vec::new() }
+        {
+            if connected.protocol != Protocol::Nsq {
+                continue;
+            }
             let details = connected.details.lock();
-            if let Some(id) = details.consumer {
+            if let Some(&id) = details.consumers.first() {
                 consumers.insert(id, Client::new(&connected, &details, filter));
             }
-            if !details.published.is_empty() {
+            if details.published.keys().any(|topic| filter.shows(topic)) {
                 producers.push(Client::new(&connected, &details, filter));
             }
         }
@@ -223,18 +238,23 @@ impl Channel {
 }
 
 impl Client {
-    fn new(connected: &clients::Client, details: &Details, filter: &Filter<'_>) -> Self {
-        let (tls, auth) =
-            (details.tls.clone().unwrap_or_default(), details.auth.clone().unwrap_or_default());
+    fn new(connected: &weirmq_access::Client, details: &Details, filter: &Filter<'_>) -> Self {
+        let (tls, auth) = (
+            details.tls.clone().unwrap_or_default(),
+            details.passes.last().and_then(Pass::auth_reply),
+        );
+        let (authed, auth) = (auth.is_some(), auth.unwrap_or_default());
         let published = details.published.iter();
-        let published =
-            published.filter(|(topic, _)| filter.topic.is_none_or(|only| ***topic == *only));
+        let published = published.filter(|(topic, _)| {
+            filter.topic.is_none_or(|only| ***topic == *only) && filter.shows(topic)
+        });
         Self {
             client_id: details.client_id.clone(),
             hostname: details.hostname.clone(),
             version: "V2",
             remote_address: connected.peer.to_string(),
-            state: details.state as u8,
+            // As nsqd numbers them: new, subscribed and closing.
+            state: if details.consumers.is_empty() { 0 } else { 3 + u8::from(details.closing) },
             ready_count: 0,
             in_flight_count: 0,
             message_count: details.message_count,
@@ -245,7 +265,7 @@ impl Client {
             deflate: matches!(details.compression, Some(Compression::Deflate(_))),
             snappy: details.compression == Some(Compression::Snappy),
             user_agent: details.user_agent.clone(),
-            authed: details.auth.is_some(),
+            authed,
             auth_identity: auth.identity,
             auth_identity_url: auth.identity_url,
             pub_counts: published

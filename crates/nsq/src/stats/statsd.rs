@@ -10,6 +10,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until};
 use weirmq_wire::nsq::is_ephemeral;
 
 use super::latency::Latency;
+use weirmq_access::Pass;
+
 use super::{Filter, Stats};
 use crate::listen::host_port;
 use crate::node::Node;
@@ -31,8 +33,13 @@ pub(crate) async fn run(node: &Node) {
     let (mut counters, mut failing) = (HashMap::new(), false);
     loop {
         ticks.tick().await;
-        let filter =
-            Filter { topic: None, channel: None, clients: false, memory: options.statsd_mem_stats };
+        let filter = Filter {
+            pass: &Pass::anonymous(),
+            topic: None,
+            channel: None,
+            clients: false,
+            memory: options.statsd_mem_stats,
+        };
         let mut push = Push {
             prefix: &prefix,
             packet_size: options.statsd_udp_packet_size.into(),

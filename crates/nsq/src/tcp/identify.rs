@@ -115,7 +115,7 @@ impl Terms {
             max_deflate_level: options.max_deflate_level,
             snappy,
             sample_rate: self.sample_rate,
-            auth_required: node.auth.is_some(),
+            auth_required: node.gate.needs_login(),
             output_buffer_size: self.buffer_size,
             output_buffer_timeout: self.buffer_timeout,
             watchers: true,

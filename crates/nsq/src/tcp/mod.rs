@@ -9,6 +9,7 @@ mod session;
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -18,10 +19,9 @@ pub(crate) use command::shown;
 use identify::Upgrade;
 use reader::{Action, Errand, Reader};
 use session::Session;
-use weirmq_access::{Pulse, Read, Socket, linger};
+use weirmq_access::{Denial, Dismissal, Login, Protocol, Pulse, Read, Socket, Source, linger};
 use weirmq_wire::nsq::{Compressed, HEARTBEAT, put_response};
 
-use crate::auth::Applicant;
 use crate::node::Node;
 
 /// The bytes of messages that a connection takes at a time.
@@ -39,8 +39,6 @@ struct Connection {
     socket: Socket,
     reader: Reader,
     session: Session,
-    /// Kept to renew the grants with.
-    secret: Vec<u8>,
     unsent_replies: usize,
     /// The client takes no more output, but may have sent acknowledgements before it went.
     deaf: bool,
@@ -49,13 +47,13 @@ struct Connection {
 }
 
 pub(crate) async fn serve(node: Arc<Node>, accepted: weirmq_access::Connection) {
-    let (peer, client) = (accepted.peer, node.clients.add(accepted.peer));
+    let (peer, client) = (accepted.peer, node.gate.clients.add(Protocol::Nsq, accepted.peer));
+    client.details.lock().identify(&peer.ip(), &peer.ip(), "");
     tracing::debug!("{peer} connected");
     let mut connection = Connection {
         socket: Socket::new(accepted.stream),
         reader: Reader::new(&node),
         session: Session::new(node, client),
-        secret: Vec::new(),
         unsent_replies: 0,
         deaf: false,
         ended: false,
@@ -110,11 +108,15 @@ impl Connection {
 
     fn read_commands(&mut self) {
         let (node, client) = (&self.session.node, &self.session.client);
+        if let Some(why) = client.dismissal() {
+            let code = if why == Dismissal::Revoked { "E_UNAUTHORIZED" } else { "E_DISCONNECTED" };
+            self.reader.close(Some(Fatal::new(code, why)));
+        }
         let read = self.reader.read(&self.socket.input, node, client);
         self.socket.input.advance(read);
         let pulse = |interval| Pulse { interval, silence: 2 * interval, stall: Some(interval) };
         self.socket.set_pulse(self.reader.terms.heartbeat.map(pulse));
-        if node.clients.are_stopping() {
+        if node.is_stopping.load(Ordering::SeqCst) {
             self.reader.close(None);
         } else if self.ended && self.reader.errand.is_none() {
             self.reader.end_of_input();
@@ -166,16 +168,12 @@ impl Connection {
     async fn run_errand(&mut self, errand: Errand) -> io::Result<()> {
         let outcome = match errand {
             Errand::Upgrade(upgrade) => return self.upgrade(upgrade).await,
-            Errand::Authenticate(secret) => {
-                self.secret = secret;
-                self.fetch_grants()
-                    .await
-                    .map(|reply| self.reader.actions.push_back(Action::Respond(reply)))
-            }
-            Errand::RenewGrants => {
+            Errand::Authenticate(secret) => self.authenticate(&secret).await,
+            Errand::Renew(pass) => {
                 // Confirms that are due should not wait for the auth server.
                 _ = poll_fn(|cx| Poll::Ready(self.socket.poll_flush(cx))).await;
-                self.fetch_grants().await.map(drop)
+                let renewed = self.session.node.gate.renew(&pass).await;
+                renewed.map(|pass| self.reader.admit(pass, &self.session.client)).map_err(refusal)
             }
         };
         if let Err(fatal) = outcome {
@@ -210,28 +208,28 @@ impl Connection {
         Ok(())
     }
 
-    /// Returns the response to AUTH.
-    async fn fetch_grants(&mut self) -> Result<Vec<u8>, Fatal> {
-        let (node, client) = (&self.session.node, &self.session.client);
-        let servers = node.auth.as_ref().ok_or_else(|| {
-            Fatal::new("E_AUTH_DISABLED", "this server has no --auth-http-address")
-        })?;
-        let tls = client.details.lock().tls.clone();
-        let applicant = Applicant {
-            secret: self.secret.clone(),
-            remote_ip: client.peer.ip(),
-            tls: tls.is_some(),
-            common_name: tls.unwrap_or_default().common_name,
-        };
-        let grants = servers.ask(&applicant).await;
-        let grants = grants.ok_or_else(|| Fatal::new("E_AUTH_FAILED", "AUTH failed"))?;
-        if grants.reply.permission_count == 0 {
-            return Err(Fatal::new("E_UNAUTHORIZED", "the auth server granted nothing"));
+    async fn authenticate(&mut self, secret: &[u8]) -> Result<(), Fatal> {
+        let (gate, client) = (&self.session.node.gate, &self.session.client);
+        if !gate.needs_login() {
+            return Err(Fatal::new(
+                "E_AUTH_DISABLED",
+                "this server has no users and no auth server",
+            ));
         }
-        let response =
-            serde_json::to_vec(&grants.reply).map_err(|why| Fatal::new("E_AUTH_ERROR", why))?;
-        client.details.lock().auth = Some(grants.reply.clone());
-        self.reader.set_grants(grants);
-        Ok(response)
+        let source = Source::new(client.peer, client.details.lock().tls.as_ref());
+        let pass = gate.log_in(&Login::with_secret(secret, source)).await.map_err(refusal)?;
+        let response = serde_json::to_vec(&pass.auth_reply());
+        let response = response.map_err(|why| Fatal::new("E_AUTH_ERROR", why))?;
+        self.reader.admit(pass, client);
+        self.reader.actions.push_back(Action::Respond(response));
+        Ok(())
+    }
+}
+
+fn refusal(denial: Denial) -> Fatal {
+    match denial {
+        Denial::NoGrants => Fatal::new("E_UNAUTHORIZED", denial),
+        Denial::Throttled(_) => Fatal::new("E_AUTH_FAILED", format_args!("AUTH failed: {denial}")),
+        _ => Fatal::new("E_AUTH_FAILED", "AUTH failed"),
     }
 }

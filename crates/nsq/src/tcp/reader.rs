@@ -5,13 +5,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use weirmq_engine::{LeaseTerms, MessageId, Runs, Settlement};
+use weirmq_access::{Client, Need, Pass, Right};
+use weirmq_engine::{LeaseTerms, MessageId, ROOT, Runs, Settlement};
 use weirmq_wire::nsq::{ID_LEN, Identify, MAGIC, parse_id};
 
 use super::command::{Command, Fatal, Publish, settle_verb, shown};
 use super::identify::{Terms, Upgrade};
-use crate::auth::Grants;
-use crate::clients::{Client, State};
 use crate::members::{Members, length};
 use crate::node::Node;
 use crate::options::TlsRequired;
@@ -53,7 +52,14 @@ pub(super) enum Errand {
     Upgrade(Upgrade),
     /// With the secret.
     Authenticate(Vec<u8>),
-    RenewGrants,
+    Renew(Pass),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Init,
+    Subscribed,
+    Closing,
 }
 
 enum Expect {
@@ -73,8 +79,8 @@ pub(super) struct Reader {
     state: State,
     pub terms: Terms,
     pub upgraded: Upgrade,
-    pub grants: Option<Grants>,
-    /// That of the last publish, which the grants allowed.
+    pass: Option<Pass>,
+    /// That of the last publish, which the pass allowed.
     topic: Arc<str>,
     pub actions: VecDeque<Action>,
     pub errand: Option<Errand>,
@@ -87,7 +93,7 @@ impl Reader {
             state: State::Init,
             terms: Terms::new(node),
             upgraded: Upgrade::default(),
-            grants: None,
+            pass: None,
             topic: Arc::default(),
             actions: VecDeque::new(),
             errand: None,
@@ -123,8 +129,9 @@ impl Reader {
         });
     }
 
-    pub fn set_grants(&mut self, grants: Grants) {
-        (self.grants, self.topic) = (Some(grants), Arc::default());
+    pub fn admit(&mut self, pass: Pass, client: &Client) {
+        client.hold_only(&pass);
+        (self.pass, self.topic) = (Some(pass), Arc::default());
     }
 
     /// Reads what it can of `input`, and returns how many bytes that was.
@@ -161,7 +168,7 @@ impl Reader {
             Expect::Auth => {
                 let body = body(input, options.max_body_size, "max-body-size");
                 let Some(secret) = body.map_err(bad_body("AUTH"))? else { return Ok(false) };
-                if self.grants.is_some() {
+                if self.pass.as_ref().is_some_and(|pass| pass.user().is_some()) {
                     return Err(Fatal::invalid("AUTH was already sent"));
                 }
                 self.errand = Some(Errand::Authenticate(secret.into()));
@@ -268,7 +275,7 @@ impl Reader {
                 self.expect = Expect::Auth;
             }
             Command::Publish { topic, how } => {
-                if self.authorize(how.verb(), topic, "", node)? {
+                if self.authorize(how.verb(), topic, "", node, client)? {
                     if *self.topic != *topic {
                         self.topic = topic.into();
                     }
@@ -284,7 +291,7 @@ impl Reader {
                 if self.terms.heartbeat.is_none() {
                     return Err(Fatal::invalid("SUB needs heartbeats, which IDENTIFY turned off"));
                 }
-                if self.authorize("SUB", topic, channel, node)? {
+                if self.authorize("SUB", topic, channel, node, client)? {
                     let Terms { msg_timeout: timeout, sample_rate, .. } = self.terms;
                     let (max_timeout, may_rest) =
                         (node.options.max_msg_timeout, self.terms.buffers());
@@ -296,7 +303,7 @@ impl Reader {
                         terms,
                         sample_rate,
                     });
-                    self.enter(State::Subscribed, client);
+                    self.state = State::Subscribed;
                 }
             }
             Command::Rdy(_) if state == State::Closing => {}
@@ -321,40 +328,40 @@ impl Reader {
             Command::Cls => {
                 only_if(state == State::Subscribed, "CLS")?;
                 self.actions.extend([Action::Window(0), Action::Respond(b"CLOSE_WAIT".into())]);
-                self.enter(State::Closing, client);
+                self.state = State::Closing;
+                client.details.lock().closing = true;
             }
         }
         Ok(())
     }
 
-    fn enter(&mut self, state: State, client: &Client) {
-        self.state = state;
-        client.details.lock().state = state;
-    }
-
-    /// `false` if the grants have to be renewed first.
+    /// `false` if the pass has to be renewed first. A publish has no `channel`.
     fn authorize(
         &mut self,
         verb: &str,
         topic: &str,
         channel: &str,
         node: &Node,
+        client: &Client,
     ) -> Result<bool, Fatal> {
-        if node.auth.is_none() {
-            return Ok(true);
+        if self.pass.is_none()
+            && let Some(anonymous) = node.gate.anonymous()
+        {
+            self.admit(anonymous, client);
         }
-        let Some(grants) = &self.grants else {
+        let Some(pass) = &self.pass else {
             return Err(Fatal::new("E_AUTH_FIRST", format_args!("send AUTH before {verb}")));
         };
-        if grants.have_expired() {
-            self.errand = Some(Errand::RenewGrants);
+        if pass.has_expired() {
+            self.errand = Some(Errand::Renew(pass.clone()));
             return Ok(false);
         }
-        if (channel.is_empty() && *self.topic == *topic) || grants.allow(topic, channel) {
-            return Ok(true);
-        }
-        let why = format_args!("no grant allows {verb} {topic} {channel}").to_string();
-        Err(Fatal::new("E_UNAUTHORIZED", why.trim_end()))
+        let need = match channel {
+            "" if *self.topic == *topic => return Ok(true),
+            "" => Need::On(Right::Write, ROOT, topic),
+            _ => Need::Channel(topic, channel),
+        };
+        pass.check(need).map(|()| true).map_err(|why| Fatal::new("E_UNAUTHORIZED", why))
     }
 
     /// `available` is how many bytes were waiting, which bounds how many more could be merged.
@@ -384,12 +391,9 @@ impl Reader {
         }
         self.actions.push_back(Action::Respond(response));
 
-        // They are kept for as long as the connection, and repeated in every `/stats`.
-        let short = |text: &str| text[..text.floor_char_boundary(1024)].to_owned();
         let details = &mut *client.details.lock();
-        (details.client_id, details.hostname) = (short(&asked.client_id), short(&asked.hostname));
-        (details.user_agent, details.sample_rate) =
-            (short(&asked.user_agent), self.terms.sample_rate);
+        details.identify(&asked.client_id, &asked.hostname, &asked.user_agent);
+        details.sample_rate = self.terms.sample_rate;
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use weirmq_access::Output;
+use weirmq_access::{Details, Listed, Output};
 use weirmq_engine::{
     ConsumerId, Declined, Deliveries, Engine, Gone, Index, Label, LeaseTerms, Lifetime, MessageId,
     Now, Refusal, Settlement,
@@ -20,7 +20,6 @@ use weirmq_wire::nsq::{
 
 use super::command::{Fatal, settle_verb, shown};
 use super::reader::Action;
-use crate::clients::{Client, Details};
 use crate::node::{Node, channel_lifetime};
 use crate::stats::Stopwatch;
 
@@ -34,7 +33,7 @@ enum Reply {
 
 pub(super) struct Session {
     pub node: Arc<Node>,
-    pub client: Arc<Client>,
+    pub client: Listed,
     subscription: Option<Subscription>,
     deliveries: Deliveries,
     /// Each with the index that it waits for.
@@ -60,7 +59,7 @@ struct Subscription {
 }
 
 impl Session {
-    pub fn new(node: Arc<Node>, client: Arc<Client>) -> Self {
+    pub fn new(node: Arc<Node>, client: Listed) -> Self {
         Self {
             node,
             client,
@@ -84,7 +83,7 @@ impl Session {
         if actions.is_empty() && self.replies.is_empty() && self.subscription.is_none() {
             return;
         }
-        let (node, client) = (self.node.clone(), self.client.clone());
+        let (node, client) = (self.node.clone(), Arc::clone(&self.client));
         let details = &mut *client.details.lock();
         node.broker.with(|engine, now| {
             while !self.closed
@@ -157,7 +156,7 @@ impl Session {
                 }
                 match self.subscribe((topic, channel), terms, sample_rate, engine, now) {
                     Ok(subscription) => {
-                        details.consumer = Some(subscription.consumer);
+                        details.consumers.insert(subscription.consumer);
                         self.replies.push_back((subscription.confirmed_at, Reply::Ok(1)));
                         self.subscription = Some(subscription);
                     }
@@ -338,7 +337,6 @@ impl Drop for Session {
         if let Some(subscription) = &self.subscription {
             self.node.broker.with(|engine, _| engine.unsubscribe(subscription.consumer));
         }
-        self.node.clients.remove(&self.client);
     }
 }
 
