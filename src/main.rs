@@ -3,6 +3,7 @@
 mod admin;
 mod announce;
 mod cli;
+mod completions;
 mod front_ends;
 mod import;
 mod links;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
             logging::start(route.log_level.into(), "");
             run_client(route.run())
         }
+        Task::Completions(completions) => completions.run(),
         Task::Tool(tool) => run_tool(*tool),
     });
     match outcome {

@@ -13,6 +13,7 @@ use config_file::UnknownKeys;
 use weirmq_tools::{PROGRAMS, Program, Tool};
 
 use crate::admin::Admin;
+use crate::completions::Completions;
 use crate::import::Import;
 use crate::links::Links;
 use crate::lookup::Lookup;
@@ -36,6 +37,8 @@ pub enum Task {
     Tool(Box<Tool>),
     /// Link nsqd, nsq_tail and NSQ's other program names to this binary
     Links(Links),
+    /// Print a script that completes these commands in a shell
+    Completions(Completions),
 }
 
 /// Every name that the binary answers to besides its own.

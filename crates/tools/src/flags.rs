@@ -70,7 +70,7 @@ impl TlsFiles {
         Options { tls, token, ..options }
     }
 
-    fn any(&self) -> bool {
+    pub fn any(&self) -> bool {
         self.tls_root_ca_file.is_some() || self.tls_cert.is_some() || self.tls_insecure_skip_verify
     }
 }

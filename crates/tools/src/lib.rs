@@ -1,10 +1,11 @@
 //! Weir's command-line clients. They use only the public protocols, so they work with nsqd and
-//! KubeMQ too.
+//! KubeMQ too, except for those that operate a node through Weir's admin port.
 //!
 //! Each tool has one definition. [`Tool`] offers it as a subcommand of `weir`, and [`PROGRAMS`]
 //! under its NSQ name, with NSQ's defaults.
 
 pub mod amqp_link;
+mod admin;
 mod api;
 mod archive;
 pub mod bench;
@@ -22,9 +23,10 @@ mod socket;
 mod source;
 mod stat;
 mod tail;
+mod terminal;
 mod webhook;
 
-pub use process::stop_on_signal;
+pub use process::{stop_on_signal, written};
 pub use programs::{PROGRAMS, Program};
 
 #[derive(Debug, clap::Subcommand)]
@@ -43,6 +45,8 @@ pub enum Tool {
     Request(kubemq::Request),
     Answer(kubemq::Answer),
     Peek(kubemq::Peek),
+    #[command(flatten)]
+    Operation(admin::Operation),
     Bench(bench::Bench),
 }
 
@@ -81,6 +85,7 @@ impl Tool {
             Self::Request(tool) => tool.run().await,
             Self::Answer(tool) => tool.run().await,
             Self::Peek(tool) => tool.run().await,
+            Self::Operation(tool) => tool.run().await,
             Self::Bench(tool) => tool.run().await,
         }
     }

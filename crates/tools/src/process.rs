@@ -8,6 +8,8 @@ use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::terminal::for_stdout;
+
 /// A token that SIGINT or SIGTERM cancels. A second signal ends the process at once.
 pub fn stop_on_signal() -> io::Result<CancellationToken> {
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -39,9 +41,9 @@ pub fn written(outcome: io::Result<()>) -> anyhow::Result<ControlFlow<()>> {
 
 /// Writes on another thread, so that a slow reader does not stop the heartbeats.
 pub async fn print(text: Vec<u8>) -> anyhow::Result<ControlFlow<()>> {
-    written(tokio::task::spawn_blocking(move || io::stdout().write_all(&text)).await?)
+    written(tokio::task::spawn_blocking(move || io::stdout().write_all(&for_stdout(&text))).await?)
 }
 
 pub fn print_line(line: impl Display) -> anyhow::Result<ControlFlow<()>> {
-    written(writeln!(io::stdout(), "{line}"))
+    written(io::stdout().write_all(&for_stdout(format!("{line}\n").as_bytes())))
 }
