@@ -11,4 +11,5 @@ mod faults;
 mod limits;
 mod nsq;
 mod opening;
+mod operated;
 mod violations;

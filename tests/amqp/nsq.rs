@@ -18,16 +18,17 @@ fn the_default_exchange_reaches_a_topic_and_a_declare_adopts_it() {
 }
 
 #[test]
-fn a_full_queue_refuses_only_amqp_publishers_but_drops_its_head_for_any() {
+fn a_full_queue_refuses_or_drops_its_head_for_any_publisher() {
     let weir = Weir::start();
     let mut client = connect(&weir).with_confirms();
-    for overflow in ["reject-publish", "drop-head"] {
+    for (overflow, second) in [("reject-publish", 503), ("drop-head", 200)] {
         let rules = [("x-max-length", small(&1)), ("x-overflow", Value::text(overflow))];
         client.declare(overflow, DURABLE, &rules).unwrap();
-        ["a", "b"].into_iter().for_each(|body| weir.publish(overflow, body));
+        weir.publish(overflow, "a");
+        assert_eq!(weir.post(&format!("/pub?topic={overflow}"), "b").status, second);
     }
     client.publish("reject-publish", "c").expect(BASIC_NACK);
-    assert_eq!(client.drain("reject-publish"), ["a", "b"]);
+    assert_eq!(client.drain("reject-publish"), ["a"]);
     assert_eq!(client.drain("drop-head"), ["b"]);
 }
 

@@ -14,6 +14,7 @@ mod events;
 mod faults;
 mod grpc;
 mod nsq;
+mod operated;
 mod queues;
 mod requests;
 mod routing;

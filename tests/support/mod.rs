@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part of this")]
 #![allow(clippy::unwrap_used)]
 
+mod admin;
 mod auth;
 mod certs;
 mod http;

@@ -26,6 +26,10 @@ impl Progress {
         self.fresh.end
     }
 
+    pub fn untouched_from(&self) -> Offset {
+        self.fresh.start
+    }
+
     pub fn extend_to(&mut self, end: Offset) {
         self.fresh.end = self.fresh.end.max(end);
     }

@@ -10,7 +10,6 @@ use super::history::History;
 use super::messages::Messages;
 use super::progress::Progress;
 use crate::ids::{MessageId, Offset, TopicId};
-use crate::offsets::Offsets;
 use crate::policy::{DeadLetter, Limits};
 use crate::record::{Lifetime, Mark, Record};
 use crate::rules::{ChannelRules, Label, Retention};
@@ -282,14 +281,15 @@ impl Topic {
             || self.channels.values().any(|channel| channel.rules.refuses());
     }
 
-    /// Starts or ends its history. One starts with the last messages that are all still here.
+    /// Starts or ends its history. One starts with the messages that no channel has touched, so they
+    /// are all still here, and were for every channel.
     fn note_history(&mut self) {
         let asked = self.limits.as_ref().is_some_and(|limits| limits.retention.is_some());
         if !asked || self.retention.is_some() {
             self.history = None;
         } else if self.history.is_none() {
-            let gap = Offsets::new(self.needed()).gaps(0..self.messages.end()).last();
-            self.history = Some(History::starting_at(gap.map_or(0, |gap| gap.end)));
+            let untouched = self.channels.values().map(|channel| channel.progress.untouched_from());
+            self.history = Some(History::starting_at(untouched.max().unwrap_or(self.held_from)));
         }
         // A channel that is rewound needs again what it did not.
         self.asked = (0, 0);

@@ -6,18 +6,21 @@ use std::time::Duration;
 use fastrand::Rng;
 use weirmq_engine::Settlement::{Finish, Reject, Release, Requeue, Restore, Touch, Unread};
 use weirmq_engine::{
-    Binding, ChannelId, ChannelRules, ChannelStats, ConsumerId, DeadLetterExchange, Deliveries,
-    Delivery, Destination, ExchangeKind, ExchangeSpec, Label, LeaseTerms, Lifetime, Load, Overflow,
-    ROOT, Retention, Rules, Runs, Settings, Share, Signal, Snapshot, Terms, TopicId, Want,
+    Binding, ChannelId, ChannelRules, ChannelStats, ConsumerId, DeadLetter, DeadLetterExchange,
+    Deliveries, Delivery, Destination, ExchangeKind, ExchangeSpec, Label, LeaseTerms, Lifetime,
+    Limits, Load, Offset, Overflow, ROOT, Redrive, Retention, Rules, Runs, Settings, Share, Signal,
+    Snapshot, Terms, TopicId, View, Want,
 };
 use weirmq_wire::amqp::Table;
 
 use crate::node::{Node, lifetime, settings};
+use crate::policies::{only, policy};
 use crate::sim::seeds;
 
 const TOPICS: [&str; 3] = ["a", "b", "c#ephemeral"];
 const CHANNELS: [&str; 6] = ["default", "default", "default", "audit", "ephemeral", "watcher"];
 const EXCHANGES: [&str; 3] = ["", "x", "y"];
+const POLICIES: [&str; 2] = ["p", "q"];
 const SECOND: Duration = Duration::from_secs(1);
 
 struct Client {
@@ -79,6 +82,26 @@ fn channel_rules(rng: &mut Rng) -> ChannelRules {
     }
 }
 
+fn limits(rng: &mut Rng) -> Limits {
+    let own = channel_rules(rng);
+    let topic = DeadLetter::Topic(pick(rng, &["{topic}.dead", "b"]).into());
+    Limits {
+        max_attempts: Some(rng.u32(1..4)),
+        dead_letter: rng.bool().then_some(topic).or(own.dead_letter.map(DeadLetter::Exchange)),
+        // With none at all, two topics could pass a message back and forth for ever.
+        ttl: own.ttl.map(|ttl| ttl + SECOND),
+        unused_ttl: own.unused_ttl.map(|ttl| ttl + SECOND),
+        max_length: own.max_length,
+        max_bytes: own.max_bytes,
+        overflow: rng.bool().then_some(own.overflow),
+        retention: rng.bool().then(|| Retention {
+            age: None,
+            bytes: own.max_bytes,
+            count: own.max_length,
+        }),
+    }
+}
+
 impl Game {
     fn topic(&mut self) -> TopicId {
         let name = pick(&mut self.rng, &TOPICS);
@@ -101,7 +124,8 @@ impl Game {
 
     fn step(&mut self) {
         match self.rng.u8(..100) {
-            0..22 => self.publish(),
+            0..18 => self.publish(),
+            18..22 => self.operate(),
             22..32 => self.manage(),
             32..38 => self.subscribe(),
             38..68 if !self.clients.is_empty() => self.act(),
@@ -185,6 +209,38 @@ impl Game {
                 let queue = engine.create_queue(topic, *now).unwrap();
                 engine.declare(topic, b"declared");
                 engine.set_rules(queue, channel_rules(rng), *now);
+            }
+        }
+    }
+
+    fn operate(&mut self) {
+        let (channel, rng, Node { engine, now, store, .. }) =
+            (self.channel(), &mut self.rng, &mut self.node);
+        let first = rng.u64(..40);
+        let offsets = only(first..first + rng.u64(1..9));
+        match rng.u8(..9) {
+            0..3 => {
+                let new = (rng.u8(..4) > 0)
+                    .then(|| policy(pick(rng, &["a", "*"]), "*", rng.i32(0..2), limits(rng)));
+                engine.set_policy(ROOT, pick(rng, &POLICIES), new, *now);
+            }
+            3 => _ = engine.discard(channel, &offsets),
+            4 => _ = engine.reject(channel, &offsets),
+            5 | 6 => _ = engine.rewind(channel, first),
+            7 if engine.check_private(channel).is_ok() => {
+                engine.append_for(channel, &mut runs(rng), time(rng), Label::default(), *now);
+            }
+            _ => {
+                for from in engine.dead_letter_queues(channel) {
+                    // The look may show what has since been taken, so any will do.
+                    let Ok(mut sight) =
+                        engine.browse(from, View::All, 0..Offset::MAX, want(rng), *now)
+                    else {
+                        continue;
+                    };
+                    assert!(sight.messages.load(&store.segments).is_empty());
+                    engine.redrive(from, &mut sight.messages, &mut Redrive::default(), *now);
+                }
             }
         }
     }
@@ -283,6 +339,10 @@ impl Game {
         let (topic, rng, engine) = (self.topic(), &mut self.rng, &mut self.node.engine);
         let mut shown = Deliveries::default();
         engine.trim_streams();
+        for mut undated in engine.undated(2) {
+            assert!(undated.message.load(&self.node.store.segments).is_empty());
+            engine.date(undated);
+        }
         engine.peek(topic, rng.u64(..4), want(rng), &mut shown, self.node.now);
         let next = engine.read(topic, rng.u64(..40), want(rng), &mut shown).unwrap();
         engine.set_position(topic, &"reader".into(), next);
@@ -341,6 +401,9 @@ impl Game {
 
     fn drain(&mut self) {
         self.clients.drain(..).for_each(|client| self.node.engine.unsubscribe(client.id));
+        POLICIES
+            .into_iter()
+            .for_each(|name| self.node.engine.set_policy(ROOT, name, None, self.node.now));
         for _ in 0..6 {
             for topic in self.node.engine.stats(None, None) {
                 self.node.engine.pause_topic(topic.id, false, self.node.now);

@@ -9,6 +9,8 @@ mod driver;
 mod model;
 mod move_crashes;
 mod node;
+mod policies;
+mod policy_crashes;
 mod queueing;
 mod rules;
 mod sim;

@@ -39,7 +39,7 @@ impl Node {
     }
 
     /// Lets timers, the journal and the porter finish what they have to do.
-    fn rest(&mut self, time: Duration) {
+    pub fn rest(&mut self, time: Duration) {
         self.commit();
         self.pass(time);
         while let Some(mut load) = self.engine.take_load(1000) {
@@ -49,7 +49,7 @@ impl Node {
         self.commit();
     }
 
-    fn waiting(&self, queue: &str) -> Vec<String> {
+    pub fn waiting(&self, queue: &str) -> Vec<String> {
         let (mut shown, all) = (Deliveries::default(), Want { count: u64::MAX, bytes: u64::MAX });
         self.engine.peek(self.engine.topic(queue).unwrap(), 0, all, &mut shown, self.now);
         self.unpack(shown).unwrap().into_iter().map(|message| message.body).collect()
