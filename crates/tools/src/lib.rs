@@ -4,8 +4,8 @@
 //! Each tool has one definition. [`Tool`] offers it as a subcommand of `weir`, and [`PROGRAMS`]
 //! under its NSQ name, with NSQ's defaults.
 
-pub mod amqp_link;
 mod admin;
+pub mod amqp_link;
 mod api;
 mod archive;
 pub mod bench;
