@@ -83,19 +83,11 @@ fn an_export_makes_another_node_the_same_however_it_was_saved() {
     let export = first.operate("definitions export").succeeds();
     assert!(!export.contains("ephemeral"));
 
-    let windows = format!("\u{feff}{}", export.replace('\n', "\r\n"));
-    let utf16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for file in [windows.into(), utf16] {
-        let second = Weir::start();
-        second.operate_with_input("definitions import -", &file).succeeds();
-        assert_eq!(second.operate("definitions export").succeeds(), export);
-        assert!(
-            second
-                .operate_with_input("definitions import -", &file)
-                .succeeds()
-                .starts_with("created nothing")
-        );
-    }
+    let (second, file) = (Weir::start(), format!("\u{feff}{}", export.replace('\n', "\r\n")));
+    second.operate_with_input("definitions import -", file.as_bytes()).succeeds();
+    assert_eq!(second.operate("definitions export").succeeds(), export);
+    let again = second.operate_with_input("definitions import -", file.as_bytes()).succeeds();
+    assert!(again.starts_with("created nothing"));
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn dead_letters_that_share_a_topic_are_paged_and_redriven_by_channel() {
 fn a_cap_takes_pipelined_publishes_one_by_one_and_a_batch_whole() {
     let weir = Weir::start();
     weir.operate("policy set p --topic * --max-length 3").succeeds();
-    assert!(weir.connect().send_mpub("t", &["a", "b", "c", "d"]).fatal().contains("is full"));
+    assert!(weir.connect().send_mpub("t", &["a", "b", "c", "d"]).error().contains("is full"));
     let mut publisher = weir.connect();
     publisher.send(b"PUB t\n\0\0\0\x01x".repeat(5)).ok().ok().ok();
     assert!(publisher.fatal().starts_with("E_PUB_FAILED"));

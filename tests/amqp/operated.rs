@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::client::Closed::*;
 use crate::client::*;
-use crate::support::wait_until;
+use crate::support::start;
 
 #[test]
 fn a_policy_caps_and_dead_letters_a_queue_that_is_in_use() {
@@ -50,6 +50,12 @@ fn a_vhost_lasts_from_when_it_is_added_until_it_is_deleted() {
     let mut client = open(&weir).unwrap();
     client.fill("q", &["a"]).bind(QUEUE_BIND, "q", "amq.topic", "#");
     assert!(weir.operate("peek q default --vhost shop").succeeds().ends_with(" a\n"));
+
+    for (command, counts) in [("create", Some((0, 0))), ("delete", None)] {
+        start(&format!("weir {command} r --queue --vhost shop --admin-address {}", weir.admin))
+            .succeeds();
+        assert_eq!(client.counts("r"), counts);
+    }
 
     weir.operate("vhost delete shop").succeeds();
     assert_eq!((client.closed(), open(&weir).err()), (Connection(320), Some(Connection(530))));

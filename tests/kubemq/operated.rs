@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use crate::client::*;
-use crate::support::wait_until;
 
 #[test]
 fn a_full_queue_refuses_only_the_messages_that_do_not_fit() {

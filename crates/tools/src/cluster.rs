@@ -22,7 +22,7 @@ pub struct Cluster {
     #[arg(value_parser = flags::http_address, conflicts_with = "nsqd_http_address")]
     pub lookupd_http_address: Vec<Url>,
     #[command(flatten)]
-    timeouts: HttpTimeouts,
+    pub timeouts: HttpTimeouts,
     #[command(flatten)]
     pub tls: TlsFiles,
 }

@@ -6,6 +6,7 @@ use reqwest::{StatusCode, Url};
 use weirmq_client::Secret;
 use weirmq_client::kubemq::{Client, Pattern};
 
+use crate::admin::client::{self as admin, LOCAL_ADMIN, Query};
 use crate::api::{Api, Refusal, Stats};
 use crate::cluster::{Cluster, Nodes};
 use crate::flags;
@@ -46,6 +47,14 @@ struct Target {
     /// The KubeMQ port, for a store or for a queue of any name [default for a store: port 50000]
     #[arg(long, value_name = "ADDRESS", requires = "kind", conflicts_with_all = OVER_HTTP)]
     kubemq_address: Option<String>,
+    /// The vhost, which is reached through the admin port
+    #[arg(long, value_name = "NAME", conflicts_with_all = OVER_HTTP)]
+    #[arg(conflicts_with_all = ["store", "kubemq_address", "kubemq_tls"])]
+    vhost: Option<String>,
+    /// The admin port, for --vhost
+    #[arg(long, value_name = "ADDRESS", env = "WEIR_ADMIN_ADDRESS", hide_env_values = true)]
+    #[arg(default_value = LOCAL_ADMIN, value_parser = flags::http_address)]
+    admin_address: Url,
     /// Use TLS on the KubeMQ port; any --tls-* flag implies this
     #[arg(long = "tls", id = "kubemq_tls", requires = "kind", conflicts_with_all = OVER_HTTP)]
     tls: bool,
@@ -57,6 +66,15 @@ struct Target {
 impl Target {
     fn channel(&self) -> Option<&str> {
         self.channel.as_deref().or(self.queue.then_some(QUEUE))
+    }
+
+    /// `None` outside a vhost. The query names the topic.
+    fn in_vhost(&self) -> anyhow::Result<Option<(admin::Client, Query)>> {
+        let Some(vhost) = &self.vhost else { return Ok(None) };
+        let (secret, timeout) =
+            (self.auth_secret.clone(), self.cluster.timeouts.http_client_request_timeout);
+        let node = admin::Client::new(&self.admin_address, secret, &self.cluster.tls, timeout)?;
+        Ok(Some((node, Query::default().and("namespace", vhost).and("topic", &self.topic))))
     }
 
     /// `None` for what is managed over HTTP, which takes only NSQ's names.
@@ -87,6 +105,10 @@ impl Target {
 
 impl Create {
     pub async fn run(self) -> anyhow::Result<()> {
+        if let Some((node, topic)) = self.target.in_vhost()? {
+            let path = self.target.channel().map_or("topic", |_| "channel");
+            return node.post(path, &topic.with("channel", self.target.channel())).await.map(drop);
+        }
         if let Some((client, pattern)) = self.target.over_grpc()? {
             return Ok(client.create_channel(pattern, &self.target.topic).await?);
         }
@@ -105,6 +127,15 @@ impl Create {
 impl Delete {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { target } = self;
+        if let Some((node, topic)) = target.in_vhost()? {
+            if let Some(channel) = target.channel() {
+                node.delete("channel", &topic.clone().and("channel", channel)).await?;
+                if !target.queue || node.get("topic", &topic).await?["channels"] != 0 {
+                    return Ok(());
+                }
+            }
+            return node.delete("topic", &topic).await.map(drop);
+        }
         if let Some((client, pattern)) = target.over_grpc()? {
             let name = &target.topic;
             let found = client.list_channels(pattern, name).await?.iter().any(|c| c.name == *name);

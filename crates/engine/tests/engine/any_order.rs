@@ -388,7 +388,10 @@ impl Game {
             let durable =
                 topics.filter(|t| game.node.engine.lifetime(t.id) == Some(Lifetime::Durable));
             let audits = durable.flat_map(|topic| topic.channels);
-            audits.map(|c| (c.id, c.depth + c.in_flight + c.delayed)).collect()
+            // What was in flight comes back, and may overflow a cap.
+            let rules = |channel: &ChannelStats| game.node.engine.rules(channel.id).unwrap();
+            let uncapped = audits.filter(|c| rules(c).max_length.or(rules(c).max_bytes).is_none());
+            uncapped.map(|c| (c.id, game.node.engine.unfinished(c.id))).collect()
         };
         let before = self.rng.bool().then(|| {
             self.node.commit();

@@ -32,7 +32,6 @@ pub enum Definitions {
     },
 }
 
-/// In UTF-8. PowerShell's `>` writes UTF-16.
 fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
     let source: Box<dyn Read> = match file.to_str() {
         Some("-") => Box::new(std::io::stdin()),
@@ -41,13 +40,7 @@ fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= LARGEST_MIB << 20, "it is larger than {LARGEST_MIB} MiB");
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return Ok(bytes),
-    };
-    let units: Vec<_> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-    Ok(String::from_utf16(&units)?.into())
+    Ok(bytes)
 }
 
 impl Definitions {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use jiff::{Span, SpanRelativeTo};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::Namespace;
 use super::client::{Admin, Query};
 use super::list::Kind;
-use crate::flags;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Policy {
@@ -91,13 +91,11 @@ pub struct Set {
 }
 
 /// In milliseconds. Retention is thought of in days, which Go's durations do not have.
-fn time(text: &str) -> Result<u64, String> {
-    let days =
-        text.strip_suffix('d').and_then(|days| days.parse::<u16>().ok()).filter(|&days| days > 0);
-    let time = days.map_or_else(
-        || flags::positive_duration(text),
-        |days| Ok(Duration::from_hours(24 * u64::from(days))),
-    )?;
+fn time(text: &str) -> Result<u64, &'static str> {
+    let time =
+        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let time = time.and_then(Duration::try_from).ok().filter(|time| !time.is_zero());
+    let time = time.ok_or("it must be a time above zero, such as 30s, 1h30m or 7d")?;
     Ok(time.as_nanos().div_ceil(1_000_000) as u64)
 }
 
