@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+import compare_group
 from compare_common import (
     MIB,
     MeasurementError,
@@ -29,6 +30,9 @@ from compare_common import (
 
 COLUMNS = ["Shape", "nsqd", "Weir", "Target", "Weir, `--durability write`", "Target"]
 MEMORY_LIMIT = 128 * MIB
+# Twice what the bench ever runs ahead, so nothing spills to disk. Go allocates the whole queue for
+# each topic and channel, and its collector scans it, so more would slow nsqd.
+IN_MEMORY = ["--mem-queue-size=20000"]
 
 
 class Kind(StrEnum):
@@ -58,7 +62,7 @@ SHAPES = {
     "snappy": Shape("batch --snappy", write=1),
     "deflate": Shape("batch --deflate", write=1),
 }
-NAMES = [*SHAPES, "lone", "backlog", "restart"]
+NAMES = [*SHAPES, "lone", "backlog", "restart", "group", "failover"]
 
 
 class Broker(Process):
@@ -102,9 +106,7 @@ def rounds(settings: Settings, name: str, arguments: list[str]) -> dict[Kind, li
         cert, key = certificate(settings)
         flags = [f"--tls-cert={cert}", f"--tls-key={key}"]
         arguments = [*arguments, f"--tls-root-ca-file={cert}"]
-    # Twice what the bench ever runs ahead, so nothing spills to disk. Go allocates the whole
-    # queue for each topic and channel, and its collector scans it, so more would slow nsqd.
-    in_memory = [] if name == "backlog" else ["--mem-queue-size=20000"]
+    in_memory = [] if name == "backlog" else IN_MEMORY
 
     def measure(kind: Kind) -> Report:
         own = flags + (in_memory if kind is Kind.NSQD else [])
@@ -203,10 +205,30 @@ def restart(settings: Settings, _name: str) -> list[str]:
     ]
 
 
+def group(settings: Settings, name: str) -> list[str]:
+    """Three nodes of Weir beside one nsqd."""
+    arguments = ["batch", f"--duration={settings.duration}"]
+
+    def measure(way: str) -> Report:
+        if way != Kind.NSQD:
+            return compare_group.bench(settings, way, arguments)
+        with running(settings, lambda home: Broker(settings, Kind.NSQD, home, IN_MEMORY)) as nsqd:
+            return nsqd.bench(*arguments)
+
+    reports = take_turns(settings, name, [Kind.NSQD, *compare_group.WAYS], measure)
+    return [f"{line} | |" for line in compare_group.rows("batch", reports, 1.5)]
+
+
+def failover(settings: Settings, _name: str) -> list[str]:
+    return [f"{line} | |" for line in compare_group.failover(settings)]
+
+
 MEASURES: dict[str, Callable[[Settings, str], list[str]]] = {
     "lone": lone,
     "backlog": backlog,
     "restart": restart,
+    "group": group,
+    "failover": failover,
 }
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
+import compare_group
 from compare_common import (
     Process,
     Report,
@@ -21,7 +22,7 @@ from compare_common import (
 
 COLUMNS = ["Shape", "RabbitMQ", "Weir", "Target"]
 TARGETS = {"pipeline": 20, "single": 5, "large": 1.5, "topic": 10, "fanout": 10}
-NAMES = [*TARGETS, "tiny", "topology"]
+NAMES = [*TARGETS, "tiny", "topology", "group"]
 TINY_TARGET = 1_600_000
 
 
@@ -91,5 +92,21 @@ def topology(settings: Settings, name: str) -> list[str]:
     return rows
 
 
+def group(settings: Settings, name: str) -> list[str]:
+    """Three nodes of Weir beside a quorum queue, for which RabbitMQ has to be a cluster of three."""
+    arguments = ["amqp-pipeline", f"--duration={settings.duration}"]
+
+    def measure(way: str) -> Report:
+        if way != Kind.QUORUM:
+            return compare_group.bench(settings, way, arguments)
+        flags = [f"--amqp-url={settings.peer}"]
+        report = settings.bench(way, [*arguments, "--queue-type=quorum"], flags)
+        os.sync()
+        return report
+
+    reports = take_turns(settings, name, [Kind.QUORUM, *compare_group.WAYS], measure)
+    return compare_group.rows("pipeline", reports, 10)
+
+
 def measure(settings: Settings, name: str) -> list[str]:
-    return (topology if name == "topology" else messages)(settings, name)
+    return {"topology": topology, "group": group}.get(name, messages)(settings, name)

@@ -5,44 +5,43 @@ use std::io::Write as _;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use weirmq_access::Listener;
-use weirmq_nsq::LookupServer;
 
-pub fn nsq_listeners(nsq: &weirmq_nsq::Server) -> impl Iterator<Item = (&'static str, &Listener)> {
-    let listeners = [("TCP", &nsq.tcp), ("HTTP", &nsq.http), ("HTTPS", &nsq.https)];
-    listeners.into_iter().filter_map(|(name, listener)| Some((name, listener.as_ref()?)))
+use crate::ports::{Port, Ports};
+use crate::servers::Servers;
+
+pub fn nsq_listeners(ports: &Ports) -> impl Iterator<Item = (&'static str, &Listener)> {
+    let names = [("TCP", Port::Tcp), ("HTTP", Port::Http), ("HTTPS", Port::Https)];
+    names.into_iter().filter_map(|(name, port)| Some((name, ports.get(port)?)))
 }
 
 /// What `weir serve` prints.
 pub fn greet(
     headline: &str,
-    nsq: &weirmq_nsq::Server,
-    kubemq: &weirmq_kubemq::Server,
-    amqp: &weirmq_amqp::Server,
-    admin: &weirmq_admin::Server,
+    servers: &Servers,
+    ports: &Ports,
+    peer_port: Option<&Listener>,
     needs_login: bool,
 ) {
+    let name = |port| match port {
+        Port::Tcp => "NSQ TCP",
+        Port::Http => "NSQ HTTP",
+        Port::Https => "NSQ HTTPS",
+        Port::DiscoveryTcp => "Lookupd TCP",
+        Port::DiscoveryHttp => "Lookupd HTTP",
+        Port::KubeMq if servers.nsq.tls().is_some() => "KubeMQ TLS",
+        Port::KubeMq => "KubeMQ gRPC",
+        Port::Amqp => "AMQP",
+        Port::Amqps => "AMQPS",
+        Port::Admin => "Admin",
+    };
     let mut text = format!("{headline}\n\n");
-    for (name, listener) in nsq_listeners(nsq) {
-        _ = writeln!(text, "  NSQ {name:9} {listener}");
+    let listeners = ports.0.iter().map(|(port, listener)| (name(*port), listener));
+    for (name, listener) in listeners.chain(peer_port.map(|listener| ("Peers", listener))) {
+        _ = writeln!(text, "  {name:13} {listener}");
     }
-    for (name, listener) in nsq.lookupd.iter().flat_map(LookupServer::listeners) {
-        _ = writeln!(text, "  Lookupd {name:5} {listener}");
-    }
-    if let Some(listener) = &kubemq.listener {
-        _ = writeln!(
-            text,
-            "  KubeMQ {:6} {listener}",
-            if kubemq.has_tls() { "TLS" } else { "gRPC" }
-        );
-    }
-    for (name, listener) in
-        [("AMQP", &amqp.plain), ("AMQPS", &amqp.secure), ("Admin", &admin.listener)]
-    {
-        listener.iter().for_each(|listener| _ = writeln!(text, "  {name:13} {listener}"));
-    }
-    let http = match nsq.requires_https() {
-        true => nsq.https.as_ref().map(|listener| ("https", listener)),
-        false => nsq.http.as_ref().map(|listener| ("http", listener)),
+    let http = match servers.nsq.requires_https() {
+        true => ports.get(Port::Https).map(|listener| ("https", listener)),
+        false => ports.get(Port::Http).map(|listener| ("http", listener)),
     };
     if let Some((scheme, listener)) = http {
         _ = writeln!(text, "\nTry it:\n  {}", curl_line(scheme, listener, needs_login));

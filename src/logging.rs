@@ -19,6 +19,7 @@ const LAST_WORDS: &str = "weir_fatal";
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
+#[derive(Clone)]
 pub struct Logs(reload::Handle<Targets, Registry>);
 
 struct Prefixed(String);
@@ -36,6 +37,11 @@ fn filter(level: LevelFilter) -> Targets {
         .with_target("weir", level)
         .with_target(weirmq_access::AUDIT, LevelFilter::INFO)
         .with_target(LAST_WORDS, LevelFilter::ERROR)
+        // It reports every retry. What it has to tell an operator, the group says once.
+        .with_target(
+            "openraft",
+            if level == LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF },
+        )
         .with_default(level.min(LevelFilter::WARN))
 }
 

@@ -5,13 +5,16 @@ mod announce;
 mod cli;
 mod completions;
 mod front_ends;
+mod group;
 mod import;
 mod links;
 mod logging;
 mod lookup;
 mod memory;
+mod ports;
 mod protocols;
 mod serve;
+mod servers;
 
 use std::process::ExitCode;
 
@@ -24,6 +27,7 @@ fn main() -> ExitCode {
         Task::Serve(serve) => serve.run(),
         Task::Lookup(lookup) => lookup.run(),
         Task::Admin(admin) => admin.run(),
+        Task::Cluster(cluster) => cluster.run(),
         Task::Import(import) => import.run(),
         Task::Links(links) => links.run(),
         Task::Route(route) => {

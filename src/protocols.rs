@@ -7,7 +7,9 @@ use serde_json::{Map, Value};
 use weirmq_access::{AccessOptions, AuthServers, GateSettings, Jwt, host_port};
 use weirmq_nsq::{BuiltInLookupOptions, TlsRequired};
 
-#[derive(Args)]
+use crate::group::GroupOptions;
+
+#[derive(Args, Clone)]
 pub struct Protocols {
     #[command(flatten)]
     pub nsq: weirmq_nsq::Options,
@@ -21,6 +23,8 @@ pub struct Protocols {
     pub admin: weirmq_admin::Options,
     #[command(flatten)]
     pub access: AccessOptions,
+    #[command(flatten)]
+    pub group: GroupOptions,
     /// Let other hosts in while there is no authentication, AMQP's guest included
     #[arg(long, env = "WEIR_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new(), help_heading = "Access")]
     pub allow_anonymous: bool,
@@ -30,7 +34,7 @@ impl Protocols {
     /// The flags that `weir serve` has and `nsqd` has not.
     pub fn beyond_nsqd() -> Command {
         let command = BuiltInLookupOptions::augment_args(Command::new(""));
-        let command = weirmq_kubemq::Options::augment_args(command);
+        let command = weirmq_kubemq::Options::augment_args(GroupOptions::augment_args(command));
         weirmq_admin::Options::augment_args(weirmq_amqp::Options::augment_args(command))
     }
 
@@ -74,6 +78,7 @@ impl Protocols {
             auth_servers: auth_servers.map_err(anyhow::Error::msg)?,
             allow_anonymous: self.allow_anonymous || as_nsqd,
             own_hosts: vec![bind.into(), nsq.broadcast_address.clone()],
+            bypass: self.group.bypass().filter(|_| !as_nsqd),
         })
     }
 
@@ -90,6 +95,7 @@ impl Protocols {
             serde_json::to_value(&self.amqp),
             serde_json::to_value(&self.admin),
             serde_json::to_value(&self.access),
+            serde_json::to_value(&self.group),
             Ok(serde_json::json!({ "allow_anonymous": self.allow_anonymous })),
         ];
         all.into_iter()

@@ -11,17 +11,19 @@ use clap::ValueEnum;
 use serde_json::Map;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
-use weirmq_access::Gate;
+use tokio_util::sync::CancellationToken;
+use weirmq_access::Listener;
 use weirmq_engine::{Broker, Driver, Settings};
-use weirmq_nsq::{Config, LookupServer, Server};
 use weirmq_store::Sizes;
 use weirmq_store::disk::{Disk, OsDisk};
 
 use crate::announce::{greet, log_listeners, nsq_listeners};
-use crate::front_ends::{FrontEnds, Nsq};
+use crate::group::Membership;
 use crate::import;
 use crate::logging::{self, Logs};
+use crate::ports::Ports;
 use crate::protocols::Protocols;
+use crate::servers::Servers;
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -83,79 +85,66 @@ impl Serve {
     async fn serve(mut self, logs: Logs) -> anyhow::Result<()> {
         self.protocols.choose_listeners(&self.bind, self.as_nsqd)?;
         let stop = weirmq_tools::stop_on_signal()?;
-        let mut config = Config::new(self.protocols.nsq.clone(), &self.bind, self.config_keys())?;
-        if !self.as_nsqd {
-            config = config.with_lookupd(self.protocols.lookupd.clone(), &self.bind);
-        }
-        let kubemq = weirmq_kubemq::Config::new(self.protocols.kubemq.clone(), config.tls())?;
-        let tls = config.tls().cloned();
-        let gate = self.protocols.gate(&self.bind, self.as_nsqd, kubemq.jwt.clone())?;
+        let (protocols, role) = (self.protocols.clone(), (&*self.bind, self.as_nsqd));
+        let servers = Servers::new(protocols, role, self.config_keys(), logs)?;
         // Operators send it after replacing a certificate, which is noticed without it.
-        let _hang_up = tls.as_ref().map(|_| signal(SignalKind::hangup())).transpose()?;
-        let (broker, driver) = self.open(config.node_id())?;
+        let _hang_up = servers.nsq.tls().map(|_| signal(SignalKind::hangup())).transpose()?;
+        match self.protocols.group.open(&self.bind, &self.protocols.nsq.broadcast_address)? {
+            Some(membership) => self.serve_in_group(membership, servers, stop).await?,
+            None => self.serve_alone(servers, stop).await?,
+        }
+        tracing::info!("stopped cleanly");
+        Ok(())
+    }
+
+    async fn serve_alone(&self, servers: Servers, stop: CancellationToken) -> anyhow::Result<()> {
+        let (disk, settings) = self.open(servers.nsq.node_id())?;
+        let (broker, driver) = Broker::open(disk, settings)?;
         drive(driver, async {
             let imported = stop.run_until_cancelled(import::at_start(self.data_path(), &broker));
             let Some(()) = imported.await.transpose()? else { return Ok(()) };
-            tokio::spawn(crate::memory::release_when_quiet(broker.clone()));
-            let gate = Gate::new(gate, Some(broker.clone()))?;
-            let nsq = Server::bind(config, broker.clone(), gate.clone())?;
-            let kubemq = weirmq_kubemq::Server::bind(
-                kubemq,
-                broker.clone(),
-                nsq.topic_maker(),
-                gate.clone(),
-            )?;
-            let amqp = weirmq_amqp::Server::bind(
-                self.protocols.amqp.clone(),
-                tls.clone(),
-                broker.clone(),
-                nsq.topic_maker(),
-                gate.clone(),
-            )?;
-            let node = weirmq_admin::Node {
-                broker,
-                topics: nsq.topic_maker(),
-                gate: gate.clone(),
-                metrics: nsq.metrics(),
-                front_ends: Box::new(FrontEnds(kubemq.inside())),
-                nsq: Arc::new(Nsq(nsq.inside())),
-            };
-            let tls = tls.filter(|_| self.protocols.admin.admin_tls);
-            let admin = weirmq_admin::Server::bind(&self.protocols.admin, tls, node)?;
-            if let Some(address) = admin.listener.as_ref().and_then(|listener| listener.address()) {
-                nsq.inside().announce_admin(address.port(), self.protocols.admin.admin_tls);
-            }
-            let by_tls =
-                [&nsq.tcp, &nsq.http, &nsq.https, &kubemq.listener, &amqp.secure, &admin.listener];
-            let unverified =
-                by_tls.into_iter().flatten().filter(|_| !self.protocols.verifies_clients());
-            let lookupd = nsq.lookupd.iter().flat_map(LookupServer::listeners).map(|(_, own)| own);
-            unverified
-                .chain(&amqp.plain)
-                .chain(lookupd)
-                .try_for_each(|own| gate.check_exposure(own))?;
-            self.announce(&nsq, &kubemq, &amqp, &admin, gate.needs_login());
-            tokio::spawn(logs.follow(nsq.log_level()));
-            tokio::spawn(gate.run(stop.clone()));
-            // Tasks of their own, so that accepting stays on the threads that serve.
-            let ((), (), (), ()) = tokio::try_join!(
-                tokio::spawn(nsq.run(stop.clone())),
-                tokio::spawn(kubemq.run(stop.clone())),
-                tokio::spawn(amqp.run(stop.clone())),
-                tokio::spawn(admin.run(stop.clone()))
-            )?;
-            Ok(())
+            let watched = broker.clone();
+            let activity = move || watched.with(|engine, _| engine.confirm_point().0);
+            tokio::spawn(crate::memory::release_when_quiet(activity));
+            let ports = servers.open_ports()?;
+            let gate = servers.gate(&ports, Some(broker.clone()))?;
+            self.announce(&servers, &ports, None, gate.needs_login());
+            servers.run(broker, gate, ports, None, stop.clone()).await
         })
-        .await?;
-        tracing::info!("stopped cleanly");
-        Ok(())
+        .await
+    }
+
+    async fn serve_in_group(
+        &self,
+        membership: Membership,
+        servers: Servers,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
+        ensure!(
+            !self.as_nsqd,
+            "nsqd serves only what nsqd does, and so has no peers; use weir serve"
+        );
+        ensure!(
+            self.durability == Durability::Sync,
+            "--durability write cannot go with --peers: a member has to keep what it says it has"
+        );
+        let storage = self.open(servers.nsq.node_id())?;
+        ensure!(
+            !weirmq_nsq::import::has_nsqd_files(self.data_path())?,
+            "--data-path has nsqd's files; run `weir import` on them, and then move them away"
+        );
+        let ports = servers.open_ports()?;
+        // A follower may not have the group's users yet, so its flags alone have to do.
+        let needs_login = servers.gate(&ports, None)?.needs_login();
+        self.announce(&servers, &ports, Some(&membership.peer_port), needs_login);
+        membership.run(servers.into(), ports, storage, stop).await
     }
 
     fn data_path(&self) -> &Path {
         Path::new(if self.data_path.is_empty() { ".".as_ref() } else { &*self.data_path })
     }
 
-    fn open(&self, node_id: u16) -> anyhow::Result<(Broker, Driver)> {
+    fn open(&self, node_id: u16) -> anyhow::Result<(Arc<dyn Disk>, Settings)> {
         let path = self.data_path();
         // As in nsqd: a path that is missing is more likely a volume that is not mounted.
         ensure!(
@@ -175,7 +164,7 @@ impl Serve {
             node_id,
             ..Settings::new(Sizes::for_volume(space.total))
         };
-        Ok(Broker::open(Arc::new(disk), settings)?)
+        Ok((Arc::new(disk), settings))
     }
 
     /// What `/config` answers for the options above.
@@ -195,30 +184,26 @@ impl Serve {
 
     fn announce(
         &self,
-        nsq: &Server,
-        kubemq: &weirmq_kubemq::Server,
-        amqp: &weirmq_amqp::Server,
-        admin: &weirmq_admin::Server,
+        servers: &Servers,
+        ports: &Ports,
+        peer_port: Option<&Listener>,
         needs_login: bool,
     ) {
-        let promise = match self.durability {
-            Durability::Sync => "every confirm is synced",
-            Durability::Write => "confirms are NOT synced: a power cut can lose messages",
+        let (state, promise) = match (peer_port, self.durability) {
+            (Some(_), _) => ("is finding its group", "every confirm is synced by a majority"),
+            (None, Durability::Sync) => ("is ready", "every confirm is synced"),
+            (None, Durability::Write) => {
+                ("is ready", "confirms are NOT synced: a power cut can lose messages")
+            }
         };
         let path = self.data_path().display();
         if self.as_nsqd {
             tracing::info!("{}; data in {path}; {promise}", weirmq_nsq::version_line("nsqd"));
-            return log_listeners(nsq_listeners(nsq), self.protocols.nsq.tcp_address.is_none());
+            return log_listeners(nsq_listeners(ports), self.protocols.nsq.tcp_address.is_none());
         }
         let version = env!("CARGO_PKG_VERSION");
-        greet(
-            &format!("Weir {version} is ready. Data is in {path}; {promise}."),
-            nsq,
-            kubemq,
-            amqp,
-            admin,
-            needs_login,
-        );
+        let headline = format!("Weir {version} {state}. Data is in {path}; {promise}.");
+        greet(&headline, servers, ports, peer_port, needs_login);
     }
 }
 

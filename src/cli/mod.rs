@@ -14,6 +14,7 @@ use weirmq_tools::{PROGRAMS, Program, Tool};
 
 use crate::admin::Admin;
 use crate::completions::Completions;
+use crate::group::Cluster;
 use crate::import::Import;
 use crate::links::Links;
 use crate::lookup::Lookup;
@@ -30,6 +31,8 @@ pub enum Task {
     Lookup(Box<Lookup>),
     /// Serve the admin pages for a whole cluster, as nsqadmin does
     Admin(Box<Admin>),
+    /// Show or change a replica group
+    Cluster(Cluster),
     /// Copy a stopped nsqd's topics, channels and messages into a data path
     Import(Import),
     Route(weirmq_router::Route),

@@ -12,6 +12,6 @@ mod session;
 mod site;
 mod watch;
 
-pub use node::{Declared, FrontEnds, Listed, Node, NsqNode, NsqReply};
+pub use node::{Declared, FrontEnds, GroupStatus, Listed, Node, NsqNode, NsqReply};
 pub use nsqadmin::{ClusterError, ClusterOptions, ClusterServer, LogLevel};
 pub use server::{Options, Server};

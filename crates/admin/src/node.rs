@@ -19,7 +19,11 @@ pub struct Node {
     pub metrics: Arc<Metrics>,
     pub front_ends: Box<dyn FrontEnds>,
     pub nsq: Arc<dyn NsqNode>,
+    pub group: Option<GroupStatus>,
 }
+
+/// Gives the status of the replica group that the node leads.
+pub type GroupStatus = Box<dyn Fn() -> Option<serde_json::Value> + Send + Sync>;
 
 /// The node as NSQ's programs see it, for nsqadmin's API.
 pub trait NsqNode: Send + Sync {

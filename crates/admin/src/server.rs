@@ -7,7 +7,7 @@ use hyper::{Method, Request, StatusCode};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use weirmq_access::http::{self, Caller, Door, Refused, Response};
-use weirmq_access::{ListenError, Listener, Tls, readiness};
+use weirmq_access::{Listener, Tls, readiness};
 
 use crate::site::Site;
 use crate::{Node, api, session};
@@ -27,15 +27,14 @@ pub struct Options {
 pub struct Server {
     node: Arc<Node>,
     door: Door,
-    pub listener: Option<Listener>,
+    listener: Option<Listener>,
 }
 
 impl Server {
     /// With `tls`, it accepts nothing else.
-    pub fn bind(options: &Options, tls: Option<Tls>, node: Node) -> Result<Self, ListenError> {
-        let listener = Listener::bind_if(options.admin_address.as_deref(), "admin-address")?;
+    pub fn new(listener: Option<Listener>, tls: Option<Tls>, node: Node) -> Self {
         let door = Door::new(&node.gate, listener.as_ref()).with_tls(tls).open_to(is_open);
-        Ok(Self { node: Arc::new(node), door, listener })
+        Self { node: Arc::new(node), door, listener }
     }
 
     /// Serves until `stop`, then answers what has been asked.
@@ -76,7 +75,13 @@ async fn answer(node: &Node, site: &Site, request: Request<Incoming>, caller: Ca
         (&Method::GET, "/health/ready") => {
             http::health(readiness(broker), StatusCode::SERVICE_UNAVAILABLE)
         }
-        (&Method::GET, "/metrics") => node.metrics.scrape(&caller.pass).await.into(),
+        (&Method::GET, "/metrics") => {
+            node.metrics.scrape(&caller.pass, caller.is_relayed).await.into()
+        }
+        (&Method::GET, "/api/v1/group") => match node.group.as_ref().and_then(|status| status()) {
+            Some(status) => http::json(&status),
+            None => http::ApiError::not_found("NOT_IN_A_GROUP").into(),
+        },
         (_, path) if api::has(path) => api::answer(node, caller.pass, request).await,
         _ => site.answer(caller.pass, request).await,
     }

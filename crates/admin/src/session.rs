@@ -32,7 +32,7 @@ pub(crate) async fn answer(gate: &Gate, caller: Caller, request: Request<Incomin
     let (head, body) = request.into_parts();
     let methods = const { &[Method::GET, Method::POST, Method::DELETE] };
     http::route(&[(PATH, methods, ())], &head.method, &head.uri).map_err(Refused)?;
-    let Caller { pass, source } = caller;
+    let Caller { pass, source, .. } = caller;
     let (peer, secure) = (source.peer, if source.common_name.is_some() { "; Secure" } else { "" });
     let (mut response, secret, lifetime) = match head.method {
         Method::DELETE => {

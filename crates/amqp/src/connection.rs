@@ -88,6 +88,13 @@ pub(crate) async fn serve(node: Arc<Node>, accepted: weirmq_access::Connection, 
     _ = Box::pin(timeout(CLOSING_LIMIT, close(socket, fault))).await;
 }
 
+/// Closes a connection with the reason, as early as clients will read one, while the node cannot serve.
+pub async fn refuse(stream: Box<dyn weirmq_wire::Stream>, why: &str) {
+    let mut socket = Socket::new(stream);
+    let greeted = login::greet(&gethostname::gethostname().to_string_lossy(), &mut socket).await;
+    _ = close(socket, greeted.ok().map(|_| Code::ConnectionForced.because(why))).await;
+}
+
 async fn close(mut socket: Socket, fault: Option<Fault>) -> io::Result<()> {
     if let Some(fault) = fault {
         fault.put_close(&mut socket.output.frames, 0);

@@ -14,6 +14,7 @@ mod server;
 mod session;
 mod unacked;
 
+pub use connection::refuse;
 pub use definitions::{declaration, declare};
 pub use options::Options;
 pub use server::Server;

@@ -102,11 +102,8 @@ async fn expect(socket: &mut Socket, wanted: u32) -> Result<Bytes, Refusal> {
     }
 }
 
-pub(crate) async fn log_in(
-    node: &Node,
-    socket: &mut Socket,
-    listed: &weirmq_access::Client,
-) -> Result<Terms, Refusal> {
+/// Goes as far as the client's Start-Ok, and returns its arguments.
+pub(crate) async fn greet(hostname: &str, socket: &mut Socket) -> Result<Bytes, Refusal> {
     const VERSION_0_9: &[u8] = b"AMQP\x01\x01\0\x09";
     while socket.input.len() < PROTOCOL_HEADER.len() {
         exchange(socket).await.map_err(Refusal::Broken)?;
@@ -116,9 +113,16 @@ pub(crate) async fn log_in(
         socket.output.frames.extend_from_slice(PROTOCOL_HEADER);
         return Err(Refusal::Broken(io::Error::other("it does not speak AMQP 0-9-1")));
     }
-    put_start(node, &mut socket.output.frames);
+    put_start(hostname, &mut socket.output.frames);
+    expect(socket, method::CONNECTION_START_OK).await
+}
 
-    let arguments = expect(socket, method::CONNECTION_START_OK).await?;
+pub(crate) async fn log_in(
+    node: &Node,
+    socket: &mut Socket,
+    listed: &weirmq_access::Client,
+) -> Result<Terms, Refusal> {
+    let arguments = greet(&node.hostname, socket).await?;
     let mut reader = Reader(&arguments);
     let (properties, mechanism, response) = (reader.table()?, reader.name()?, reader.long()?);
     let can = |what| {
@@ -191,7 +195,7 @@ pub(crate) async fn log_in(
     })
 }
 
-fn put_start(node: &Node, out: &mut BytesMut) {
+fn put_start(hostname: &str, out: &mut BytesMut) {
     put_method(out, 0, method::CONNECTION_START, |out| {
         out.extend_from_slice(&[0, 9]);
         out.put_nested(|properties| {
@@ -201,7 +205,7 @@ fn put_start(node: &Node, out: &mut BytesMut) {
                 CAPABILITIES.iter().for_each(|one| all.put_entry(one, Value::TRUE))
             });
             for (key, text) in [
-                ("cluster_name", &*node.hostname),
+                ("cluster_name", hostname),
                 ("copyright", "The Weir authors"),
                 ("information", "Licensed under MIT or Apache-2.0"),
                 ("platform", "Rust"),

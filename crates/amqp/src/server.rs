@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
-use weirmq_access::{Gate, ListenError, Listener, Tls};
+use weirmq_access::{Gate, Listener, Tls};
 use weirmq_engine::{Broker, ROOT, TopicMaker};
 
 use crate::node::Node;
@@ -13,21 +13,20 @@ use crate::{Options, connection};
 /// Listeners that are open and not yet answering.
 pub struct Server {
     node: Arc<Node>,
-    pub plain: Option<Listener>,
-    pub secure: Option<Listener>,
+    plain: Option<Listener>,
+    secure: Option<Listener>,
 }
 
 impl Server {
-    pub fn bind(
+    /// The listeners are for AMQP and for AMQPS.
+    pub fn new(
         options: Options,
+        [plain, secure]: [Option<Listener>; 2],
         tls: Option<Tls>,
         broker: Broker,
         topics: TopicMaker,
         gate: Arc<Gate>,
-    ) -> Result<Self, ListenError> {
-        let plain = Listener::bind_if(options.amqp_address.as_deref(), "amqp-address")?;
-        let secure =
-            Listener::bind_if(tls.as_ref().and(options.amqps_address.as_deref()), "amqps-address")?;
+    ) -> Self {
         let node = Node {
             routes_version: broker.with(|engine, _| engine.routes_version()),
             broker,
@@ -45,7 +44,7 @@ impl Server {
                 [ROOT].into_iter().chain(node.options.amqp_vhost.iter().map(String::as_str));
             node.broker.with(|engine, _| vhosts.for_each(|vhost| engine.create_vhost(vhost)));
         }
-        Ok(Self { node: Arc::new(node), plain, secure })
+        Self { node: Arc::new(node), plain, secure }
     }
 
     /// Serves until `stop`, then confirms what has been taken and closes every connection.

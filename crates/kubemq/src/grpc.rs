@@ -18,6 +18,7 @@ use tonic::body::Body;
 use tonic::codec::BufferSettings;
 use tonic::{Code, Status, Streaming};
 use tonic_prost::ProstDecoder;
+use weirmq_engine::Broker;
 
 use crate::error::Error;
 
@@ -63,6 +64,7 @@ pub(crate) struct Call {
     pub request: Request<Incoming>,
     pub max_message_size: usize,
     pub stopping: CancellationToken,
+    pub broker: Broker,
 }
 
 impl Call {
@@ -113,12 +115,13 @@ impl Call {
         F: Future<Output = Result<(), Status>> + Send + 'static,
     {
         let ((sender, mut receiver), stopping) = (mpsc::channel(1), self.stopping.clone());
+        let ended = self.broker.ended();
         let messages =
             self.messages(8 << 10).map_err(unread).take_until(stopping.clone().cancelled_owned());
         let requests = Requests { messages: messages.boxed().fuse(), failure: None };
         let talk = converse(requests, Replier(sender.clone()));
         tokio::spawn(async move {
-            if let Err(status) = talk.await {
+            if let Some(Err(status)) = ended.run_until_cancelled_owned(talk).await {
                 _ = sender.send(Err(status)).await;
             }
         });

@@ -5,14 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::grpc;
 use futures_util::FutureExt;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::AsyncReadExt;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
-use weirmq_access::{Connection, Gate, Jwt, ListenError, Listener, Protocol, Tls};
+use tonic::Status;
+use weirmq_access::{Connection, Gate, Jwt, Listener, Protocol, Tls};
 use weirmq_engine::{Broker, TopicMaker};
+use weirmq_wire::Stream;
 
 use crate::node::Node;
 use crate::routes::Routes;
@@ -30,8 +34,6 @@ const CONNECTION_WINDOW: u32 = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error(transparent)]
-    Listen(#[from] ListenError),
     #[error("cannot use {path} as --{flag}: {why}")]
     File { flag: &'static str, path: PathBuf, why: String },
 }
@@ -69,36 +71,51 @@ impl Config {
             options,
         })
     }
+
+    /// Fails every call as unavailable, which clients retry, while the node cannot serve.
+    pub async fn refuse(&self, mut stream: Box<dyn Stream>, why: &str) -> Option<()> {
+        if let Some(tls) = &self.tls {
+            stream = tls.accept(stream).await.ok()?.0;
+        }
+        let (refused, status) = (Notify::new(), Status::unavailable(why));
+        let answer = |_| {
+            refused.notify_one();
+            std::future::ready(Ok::<grpc::Response, Infallible>(status.clone().into_http()))
+        };
+        let connection = http2::Builder::new(TokioExecutor::new())
+            .serve_connection(TokioIo::new(stream), service_fn(answer));
+        let mut connection = std::pin::pin!(connection);
+        tokio::select! {
+            outcome = &mut connection => return outcome.ok(),
+            () = refused.notified() => connection.as_mut().graceful_shutdown(),
+        }
+        connection.await.ok()
+    }
 }
 
 /// A listener that is open and not yet answering.
 pub struct Server {
     node: Arc<Node>,
-    pub listener: Option<Listener>,
+    listener: Option<Listener>,
 }
 
 impl Server {
-    pub fn bind(
+    pub fn new(
         config: Config,
+        listener: Option<Listener>,
         broker: Broker,
         topics: TopicMaker,
         gate: Arc<Gate>,
-    ) -> Result<Self, StartError> {
-        let listener =
-            Listener::bind_if(config.options.kubemq_address.as_deref(), "kubemq-address")?;
+    ) -> Self {
         let node = Arc::new(Node::new(config, broker, topics, gate));
         if listener.is_some() {
             store::apply_retention(&node);
         }
-        Ok(Self { node, listener })
+        Self { node, listener }
     }
 
     pub fn inside(&self) -> crate::Inside {
         crate::Inside(self.node.clone())
-    }
-
-    pub fn has_tls(&self) -> bool {
-        self.node.tls.is_some()
     }
 
     /// Serves until `stop`, then answers what has been asked and ends every stream.

@@ -38,7 +38,8 @@ async fn dispatch(visitor: &Visitor, request: Request<Incoming>) -> Result<Respo
     }
 
     let max_message_size = node.options.kubemq_max_message_size.as_u64() as usize;
-    let call = Call { request, max_message_size, stopping: node.stopping.clone() };
+    let (stopping, broker) = (node.stopping.clone(), node.broker.clone());
+    let call = Call { request, max_message_size, stopping, broker };
     let Some(node) = view else {
         return call.unary(|Empty {}| async { Ok(frame(&ping(node))) }).await;
     };

@@ -14,6 +14,7 @@ pub use http::inside::Inside;
 pub use lookup::{BuiltInLookupOptions, Identity, LookupOptions, LookupServer, LookupTimes};
 pub use node::{Config, Server, StartError, default_node_id};
 pub use options::{LogFormat, LogLevel, Options, TlsRequired};
+pub use tcp::refuse;
 
 /// The release of NSQ that Weir stands in for. Clients and nsqadmin compare it.
 pub const NSQ_VERSION: &str = "1.3.0";

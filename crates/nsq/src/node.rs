@@ -88,6 +88,23 @@ impl Config {
         self
     }
 
+    /// Of TCP, HTTP and HTTPS, then of the lookupd's TCP and HTTP. One that is empty is off.
+    pub fn addresses(&self) -> [Option<&str>; 5] {
+        let (own, lookupd) = (&self.options, self.lookupd.as_ref());
+        [
+            own.tcp_address.as_deref(),
+            own.http_address.as_deref(),
+            self.tls.as_ref().and(own.https_address.as_deref()),
+            lookupd.and_then(|lookupd| lookupd.discovery_tcp_address.as_deref()),
+            lookupd.and_then(|lookupd| lookupd.discovery_http_address.as_deref()),
+        ]
+    }
+
+    /// Whether plain HTTP is refused.
+    pub fn requires_https(&self) -> bool {
+        self.options.tls_required == TlsRequired::True
+    }
+
     pub fn tls(&self) -> Option<&Tls> {
         self.tls.as_ref()
     }
@@ -165,22 +182,30 @@ pub(crate) fn channel_lifetime(name: &str) -> Lifetime {
 /// A node that is listening and not yet answering.
 pub struct Server {
     node: Arc<Node>,
-    pub tcp: Option<Listener>,
-    pub http: Option<Listener>,
-    pub https: Option<Listener>,
-    pub lookupd: Option<LookupServer>,
+    tcp: Option<Listener>,
+    http: Option<Listener>,
+    https: Option<Listener>,
+    lookupd: Option<LookupServer>,
 }
 
 impl Server {
-    pub fn bind(config: Config, broker: Broker, gate: Arc<Gate>) -> Result<Self, StartError> {
+    /// The listeners are for [`Config::addresses`], in that order.
+    pub fn new(
+        config: Config,
+        [tcp, http, https, lookupd_tcp, lookupd_http]: [Option<Listener>; 5],
+        broker: Broker,
+        gate: Arc<Gate>,
+    ) -> Result<Self, StartError> {
         let Config { mut options, lookupd, hostname, tls, other_keys } = config;
-        let tcp = Listener::bind_if(options.tcp_address.as_deref(), "tcp-address")?;
-        let http = Listener::bind_if(options.http_address.as_deref(), "http-address")?;
-        let https =
-            Listener::bind_if(tls.as_ref().and(options.https_address.as_deref()), "https-address")?;
-        let lookupd =
-            lookupd.map(|own| LookupServer::built_in(&own, &options.broadcast_address, &gate));
-        let lookupd = lookupd.transpose()?.flatten();
+        let lookupd = lookupd.and_then(|own| {
+            LookupServer::new(
+                lookupd_tcp,
+                lookupd_http,
+                &options.broadcast_address,
+                own.times,
+                &gate,
+            )
+        });
 
         let ports = Ports { tcp: port_of(&tcp), http: port_of(&http), https: port_of(&https) };
         options.broadcast_address = announced_host(&options.broadcast_address, &tcp);
@@ -240,11 +265,6 @@ impl Server {
     /// What `/metrics` answers with.
     pub fn metrics(&self) -> Arc<Metrics> {
         self.node.metrics.clone()
-    }
-
-    /// Whether plain HTTP is refused.
-    pub fn requires_https(&self) -> bool {
-        self.node.options.tls_required == TlsRequired::True
     }
 
     /// Serves until `stop`, then answers what has been asked and closes every connection.

@@ -73,6 +73,9 @@ impl Gate {
         }
         let stored = broker.as_ref().map(users::load).transpose().map_err(GateError)?;
         accounts.replace(stored.unwrap_or_default(), !settings.has_authorities());
+        if let Some(why) = settings.bypass.filter(|_| accounts.anonymous.is_none()) {
+            return Err(GateError(why.into()));
+        }
         settings.own_hosts.push(gethostname::gethostname().to_string_lossy().into());
         Ok(Arc::new(Self {
             clients: Arc::default(),

@@ -58,6 +58,8 @@ pub struct GateSettings {
     pub allow_anonymous: bool,
     /// Names that the node goes by, besides the machine's.
     pub own_hosts: Vec<String>,
+    /// Tells of a way in that no login would close, and so keeps authentication off.
+    pub bypass: Option<&'static str>,
 }
 
 impl GateSettings {

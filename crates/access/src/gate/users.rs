@@ -172,6 +172,9 @@ impl Gate {
         if users.len() > MOST_USERS {
             return conflict(&format!("a node keeps {MOST_USERS} users at most"));
         }
+        if let Some(why) = self.settings.bypass.filter(|_| !users.is_empty()) {
+            return conflict(why);
+        }
         let fixed = || accounts.by_name.values().filter(|account| account.fixed);
         let is_managed = users.values().any(User::is_administrator)
             || fixed().any(|account| account.pass.may(Need::Users));

@@ -29,9 +29,11 @@ pub struct Door {
 pub struct Caller {
     pub pass: Pass,
     pub source: Source,
+    /// It has come by way of another member of a replica group.
+    pub is_relayed: bool,
 }
 
-fn refusal(status: StatusCode, code: &str, detail: impl ToString) -> Response {
+pub(super) fn refusal(status: StatusCode, code: &str, detail: impl ToString) -> Response {
     with_status(status, json(&serde_json::json!({ "message": code, "detail": detail.to_string() })))
 }
 
@@ -127,7 +129,7 @@ impl Door {
         stop: &CancellationToken,
         answer: impl Fn(Request<Incoming>, Caller) -> F,
     ) {
-        let (mut stream, peer, mut session) = (connection.stream, connection.peer, None);
+        let (Connection { mut stream, peer, is_relayed }, mut session) = (connection, None);
         if let Some(tls) = &self.tls {
             match tls.accept(stream).await {
                 Ok(accepted) => (stream, session) = (accepted.0, Some(accepted.1)),
@@ -137,13 +139,15 @@ impl Door {
             }
         }
         let source = Source::new(peer, session.as_ref());
-        super::serve(stream, stop, |request| self.pass_on(request, &source, &answer)).await;
+        super::serve(stream, stop, |request| self.pass_on(request, &source, is_relayed, &answer))
+            .await;
     }
 
     async fn pass_on<F: Future<Output = Response>>(
         &self,
         request: Request<Incoming>,
         source: &Source,
+        is_relayed: bool,
         answer: &impl Fn(Request<Incoming>, Caller) -> F,
     ) -> Response {
         let (method, path, headers) = (request.method(), request.uri().path(), request.headers());
@@ -160,12 +164,12 @@ impl Door {
                 Err(denial) => return denial.into(),
             },
         };
+        let caller = Caller { pass, source: source.clone(), is_relayed };
         if method.is_safe() || is_open || self.routine.contains(&path) {
-            return answer(request, Caller { pass, source: source.clone() }).await;
+            return answer(request, caller).await;
         }
         let action = format!("{method} {}", without_secrets(request.uri()));
-        let mut entry =
-            Entry { caller: Caller { pass, source: source.clone() }, action, status: None };
+        let mut entry = Entry { caller, action, status: None };
         let response = answer(request, entry.caller.clone()).await;
         entry.status = Some(response.status());
         response

@@ -247,3 +247,18 @@ pub async fn serve<F: Future<Output = Response>>(
     }
     crate::linger(connection.into_parts().io.into_inner()).await;
 }
+
+/// Answers one request with the reason, while the node cannot serve.
+pub async fn refuse(stream: Box<dyn Stream>, why: &str) {
+    let answered = CancellationToken::new();
+    let answer = |request: Request<Incoming>| {
+        answered.cancel();
+        std::future::ready(match request.uri().path() {
+            "/health/live" => plain("OK"),
+            "/health/ready" => health(Err(why.into()), StatusCode::SERVICE_UNAVAILABLE),
+            "/ping" => health(Err(why.into()), StatusCode::INTERNAL_SERVER_ERROR),
+            _ => door::refusal(StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE", why),
+        })
+    };
+    serve(stream, &answered, answer).await;
+}

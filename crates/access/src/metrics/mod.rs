@@ -44,10 +44,16 @@ impl Metrics {
     }
 
     /// Whoever may not read everything gets the series of what they may, and no totals.
-    pub async fn scrape(&self, pass: &Pass) -> Page {
+    /// A follower has no series but its role, so that a sum over a group counts each queue once.
+    pub async fn scrape(&self, pass: &Pass, by_follower: bool) -> Page {
+        let mut page = Page::default();
+        page.gauge("leader", "0 on a follower in a replica group.", u8::from(!by_follower));
+        if by_follower {
+            return page;
+        }
         self.broker.learn_ages().await;
         // Held from the survey on, so that counts reach it in order.
-        let (mut totals, mut page) = (self.totals.lock(), Page::default());
+        let mut totals = self.totals.lock();
         let (mut topics, now) = self.broker.with(|engine, now| (engine.survey(), now.wall));
         if pass.may(Need::All(Right::Read)) {
             totals.write(&topics, now, &mut page);

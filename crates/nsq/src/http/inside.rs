@@ -29,7 +29,7 @@ impl Inside {
         let (near, far) = tokio::io::duplex(256 << 10);
         let (mut client, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(near)).await?;
-        let answer = |request| super::respond(&self.0, pass.clone(), request);
+        let answer = |request| super::respond(&self.0, pass.clone(), false, request);
         let serving = weirmq_access::http::serve(Box::new(far), &self.0.stopping, answer);
         let asking = async move {
             let (head, body) = client.send_request(request).await?.into_parts();

@@ -77,12 +77,19 @@ pub(crate) async fn serve_plain(port: Arc<(Arc<Node>, Door)>, connection: Connec
 
 pub(crate) async fn serve(port: Arc<(Arc<Node>, Door)>, connection: Connection) {
     let (node, door) = &*port;
-    door.serve(connection, &node.stopping, |request, caller| respond(node, caller.pass, request))
-        .await;
+    door.serve(connection, &node.stopping, |request, caller| {
+        respond(node, caller.pass, caller.is_relayed, request)
+    })
+    .await;
 }
 
-async fn respond(node: &Node, pass: Pass, request: Request<Incoming>) -> Response {
-    answer(node, &pass, request).await.unwrap_or_else(|Refused(response)| *response)
+async fn respond(
+    node: &Node,
+    pass: Pass,
+    is_relayed: bool,
+    request: Request<Incoming>,
+) -> Response {
+    answer(node, &pass, is_relayed, request).await.unwrap_or_else(|Refused(response)| *response)
 }
 
 /// All of this port's rights are checked here. Lists show what the caller may read.
@@ -101,7 +108,7 @@ fn authorize(endpoint: Endpoint, head: &Parts, pass: &Pass) -> Result<(), Refuse
     Ok(pass.check(Need::On(right, ROOT, &Query::of(&head.uri)?.require("topic")?))?)
 }
 
-async fn answer(node: &Node, pass: &Pass, request: Request<Incoming>) -> Answer {
+async fn answer(node: &Node, pass: &Pass, is_relayed: bool, request: Request<Incoming>) -> Answer {
     let (head, body) = request.into_parts();
     let uri = &head.uri;
     let endpoint = api::route(ROUTES, &head.method, uri).map_err(Refused)?;
@@ -112,7 +119,7 @@ async fn answer(node: &Node, pass: &Pass, request: Request<Incoming>) -> Answer 
         Endpoint::Ping => api::health(node.broker.health(), StatusCode::INTERNAL_SERVER_ERROR),
         Endpoint::Live => api::plain("OK"),
         Endpoint::Ready => api::health(readiness(&node.broker), StatusCode::SERVICE_UNAVAILABLE),
-        Endpoint::Metrics => Box::pin(node.metrics.scrape(pass)).await.into(),
+        Endpoint::Metrics => Box::pin(node.metrics.scrape(pass, is_relayed)).await.into(),
         Endpoint::Info => info(node),
         Endpoint::Stats => stats(node, pass, &Query::of(uri)?),
         Endpoint::Config => config::answer(node, &head, body).await?,

@@ -87,20 +87,8 @@ impl LookupServer {
             .ok_or(StartError::Options("--tcp-address and --http-address are both empty".into()))
     }
 
-    /// The lookupd inside a node, unless both of its listeners are off.
-    pub(crate) fn built_in(
-        options: &BuiltInLookupOptions,
-        broadcast_address: &str,
-        gate: &Arc<Gate>,
-    ) -> Result<Option<Self>, StartError> {
-        let tcp =
-            Listener::bind_if(options.discovery_tcp_address.as_deref(), "discovery-tcp-address")?;
-        let http =
-            Listener::bind_if(options.discovery_http_address.as_deref(), "discovery-http-address")?;
-        Ok(Self::new(tcp, http, broadcast_address, options.times, gate))
-    }
-
-    fn new(
+    /// `None` if both listeners are off.
+    pub(crate) fn new(
         tcp: Option<Listener>,
         http: Option<Listener>,
         broadcast_address: &str,

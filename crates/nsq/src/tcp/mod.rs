@@ -13,14 +13,15 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Buf;
+use bytes::{Buf, BytesMut};
 use command::Fatal;
 pub(crate) use command::shown;
 use identify::Upgrade;
 use reader::{Action, Errand, Reader};
 use session::Session;
+use tokio::io::AsyncWriteExt;
 use weirmq_access::{Denial, Dismissal, Login, Protocol, Pulse, Read, Socket, Source, linger};
-use weirmq_wire::nsq::{Compressed, HEARTBEAT, put_response};
+use weirmq_wire::nsq::{Compressed, HEARTBEAT, put_error, put_response};
 
 use crate::node::Node;
 
@@ -231,5 +232,14 @@ fn refusal(denial: Denial) -> Fatal {
         Denial::NoGrants => Fatal::new("E_UNAUTHORIZED", denial),
         Denial::Throttled(_) => Fatal::new("E_AUTH_FAILED", format_args!("AUTH failed: {denial}")),
         _ => Fatal::new("E_AUTH_FAILED", "AUTH failed"),
+    }
+}
+
+/// Answers whatever a client sends first with an error, while the node cannot serve.
+pub async fn refuse(mut stream: Box<dyn weirmq_wire::Stream>, why: &str) {
+    let mut frame = BytesMut::new();
+    put_error(&mut frame, format!("E_UNAVAILABLE {why}").as_bytes());
+    if stream.write_all(&frame).await.is_ok() {
+        linger(stream).await;
     }
 }
