@@ -24,7 +24,13 @@ execFileSync(join(here, "make-certs.sh"), [scratch], { stdio: "pipe" });
 /** The path of a file that make-certs.sh made. */
 export const cert = (name) => join(scratch, name);
 
-const LISTENERS = { tcp: "NSQ TCP", http: "NSQ HTTP", kubemq: "KubeMQ", amqp: "AMQP", admin: "Admin" };
+const LISTENERS = {
+  tcp: "NSQ TCP",
+  http: "NSQ HTTP",
+  kubemq: "KubeMQ",
+  amqp: "AMQP",
+  admin: "Admin",
+};
 
 export async function serve(...flags) {
   const own = ["--data-path", mkdtempSync(join(scratch, "data-"))];

@@ -27,7 +27,10 @@ test("nodes are summed and changed together, and a Weir node's messages are read
   await complete(page, "Set policy", {}, "is in force");
   await click(page, "Pause");
   await sees(page, "Paused orders / billing");
-  assert.equal((await api(weir, "GET", "channel", { topic: "orders", channel: "billing" })).paused, true);
+  assert.equal(
+    (await api(weir, "GET", "channel", { topic: "orders", channel: "billing" })).paused,
+    true,
+  );
   await click(page, "Redrive 1");
   await complete(page, "Redrive", {}, "Redrove 1 message");
 

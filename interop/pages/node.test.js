@@ -29,7 +29,10 @@ test("an operator finds the stuck queue, reads its poison message, and redrives 
   await link(problems, "orders / billing").click();
 
   const messages = part(page, "Messages");
-  assert.equal(await messages.locator(".body").innerText(), '{\n  "order": 9007199254740993,\n  "total": -1\n}');
+  assert.equal(
+    await messages.locator(".body").innerText(),
+    '{\n  "order": 9007199254740993,\n  "total": -1\n}',
+  );
   await click(messages, "Hex");
   await sees(messages, "7b 22 6f 72 64 65 72 22");
 
@@ -46,7 +49,10 @@ test("an operator finds the stuck queue, reads its poison message, and redrives 
   assert.equal(await billed, poison);
   await link(page, "Overview").click();
   await sees(page, "All is well");
-  assert.equal((await api(broker, "GET", "channel", { topic: "orders", channel: "audit" })).delivered_count, 3);
+  assert.equal(
+    (await api(broker, "GET", "channel", { topic: "orders", channel: "audit" })).delivered_count,
+    3,
+  );
 });
 
 function withResolvers() {
@@ -62,7 +68,10 @@ test("a queue is created, published to, paused, emptied and deleted, and asks be
   await complete(page, "Create", { Name: "mail", "First channel": "send" }, "Created mail");
   await link(page, "send").click();
   await page.getByRole("heading", { name: "send" }).waitFor();
-  for (const [body, delay] of [["now", ""], ["later", "1h"]]) {
+  for (const [body, delay] of [
+    ["now", ""],
+    ["later", "1h"],
+  ]) {
     await click(page, "Publish");
     await confirm(page, "Publish", { Body: body, Delay: delay, Header: "tenant: acme" });
     await sees(part(page, "Messages"), body);
@@ -104,7 +113,12 @@ test("one message is discarded, and a policy is checked, saved and edited", asyn
 
   await link(page, "Policies").click();
   await click(page, "New policy");
-  await confirm(page, "Save", { Name: "caps", Topics: "job*", "Time to live": "soon", "Most bytes": "2 MiB" });
+  await confirm(page, "Save", {
+    Name: "caps",
+    Topics: "job*",
+    "Time to live": "soon",
+    "Most bytes": "2 MiB",
+  });
   await sees(page.getByRole("dialog"), "The time to live must be a time such as");
   await complete(page, "Save", { "Time to live": "1h30m" }, "caps is in force");
   await click(page.getByRole("row", { name: "caps" }), "Edit");
@@ -116,7 +130,9 @@ test("one message is discarded, and a policy is checked, saved and edited", asyn
 
 test("markup in names, clients, headers and bodies stays text", async (t) => {
   const markup = `<img src=x onerror=alert(1)>"'/../?#%&`;
-  const connection = await amqp.connect(`amqp://guest:guest@${broker.amqp}`, { clientProperties: { connection_name: markup } });
+  const connection = await amqp.connect(`amqp://guest:guest@${broker.amqp}`, {
+    clientProperties: { connection_name: markup },
+  });
   connection.on("error", () => {});
   const channel = await connection.createConfirmChannel();
   await channel.assertExchange(markup, "topic");
@@ -193,10 +209,30 @@ test("the keyboard alone gets everywhere", async (t) => {
 });
 
 test("every page fits a phone, in the dark", async (t) => {
-  const page = await visit(t, broker.admin, "/", { viewport: { width: 360, height: 740 }, colorScheme: "dark" });
+  const page = await visit(t, broker.admin, "/", {
+    viewport: { width: 360, height: 740 },
+    colorScheme: "dark",
+  });
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-  const lists = ["", "topics", "channels", "stores", "subjects", "exchanges", "clients", "policies", "nodes", "users"];
-  for (const path of [...lists, "topics/jobs", "topics/jobs/run", "exchanges/amq.topic", `nodes/${broker.http}`]) {
+  const lists = [
+    "",
+    "topics",
+    "channels",
+    "stores",
+    "subjects",
+    "exchanges",
+    "clients",
+    "policies",
+    "nodes",
+    "users",
+  ];
+  for (const path of [
+    ...lists,
+    "topics/jobs",
+    "topics/jobs/run",
+    "exchanges/amq.topic",
+    `nodes/${broker.http}`,
+  ]) {
     await page.goto(`/${path}`);
     await page.locator("main .card").first().waitFor();
     await page.waitForFunction(() => !document.querySelector(".loading"));
@@ -222,12 +258,18 @@ test("a new node says what to do, and a lost one says so until it is back", asyn
 
 test("a login is asked for, and a reader is offered no changes", async (t) => {
   const locked = await serve();
-  for (const topic of ["public", "secret"]) await api(locked, "POST", "channel", { topic, channel: "c" });
+  for (const topic of ["public", "secret"])
+    await api(locked, "POST", "channel", { topic, channel: "c" });
   const page = await visit(t, locked.admin, "/users");
   await click(page, "New user");
   await complete(page, "Save", { Name: "root", Password: "root's password" }, "Saved root");
   await click(page, "New user");
-  await complete(page, "Save", { Name: "ann", Password: "ann's password", Rights: "read pub*" }, "Saved ann");
+  await complete(
+    page,
+    "Save",
+    { Name: "ann", Password: "ann's password", Rights: "read pub*" },
+    "Saved ann",
+  );
   await click(page, "Log out");
   await page.getByRole("button", { name: "Log in" }).waitFor();
 
@@ -241,7 +283,10 @@ test("a login is asked for, and a reader is offered no changes", async (t) => {
   await sees(page, "Wrong user name or password");
   await logIn("ann's password");
   await sees(part(page, "Messages"), "Every message has been finished");
-  assert.equal(await page.getByRole("button", { name: /Publish|Pause|Empty|Delete|policy/ }).count(), 0);
+  assert.equal(
+    await page.getByRole("button", { name: /Publish|Pause|Empty|Delete|policy/ }).count(),
+    0,
+  );
   assert.equal(await link(page, "Users").count(), 0);
   await page.goto("/topics");
   await link(page, "public").waitFor();

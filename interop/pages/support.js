@@ -8,8 +8,12 @@ import { after } from "node:test";
 import nsq from "nsqjs";
 import { chromium } from "playwright-core";
 
-const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"]).toString().trim();
-const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+const executablePath =
+  process.env.CHROMIUM ?? execFileSync("which", ["chromium"]).toString().trim();
+const browser = await chromium.launch({
+  executablePath,
+  args: ["--disable-gpu", "--disable-quic"],
+});
 after(() => browser.close());
 
 /**
@@ -18,14 +22,22 @@ after(() => browser.close());
  */
 export async function visit(t, address, path = "/", options = {}) {
   const baseURL = `http://${address}`;
-  const context = await browser.newContext({ baseURL, viewport: { width: 1280, height: 900 }, ...options });
+  const context = await browser.newContext({
+    baseURL,
+    viewport: { width: 1280, height: 900 },
+    ...options,
+  });
   const page = await context.newPage();
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("dialog", (dialog) => faults.push(`a script showed: ${dialog.message()}`));
-  page.on("request", (request) => new URL(request.url()).origin === baseURL || faults.push(request.url()));
+  page.on(
+    "request",
+    (request) => new URL(request.url()).origin === baseURL || faults.push(request.url()),
+  );
   page.on("console", (message) => {
-    if (message.type() === "error" && !message.text().startsWith("Failed to load resource")) faults.push(message.text());
+    if (message.type() === "error" && !message.text().startsWith("Failed to load resource"))
+      faults.push(message.text());
   });
   t.after(async () => {
     await context.close();
@@ -46,7 +58,8 @@ export const sees = (within, text) => within.getByText(text).first().waitFor();
 /** Fills in the open dialog, by label, and confirms it. */
 export async function confirm(page, verb, fields = {}) {
   const dialog = page.getByRole("dialog");
-  for (const [label, value] of Object.entries(fields)) await dialog.getByLabel(label, { exact: true }).fill(value);
+  for (const [label, value] of Object.entries(fields))
+    await dialog.getByLabel(label, { exact: true }).fill(value);
   await click(dialog, verb);
 }
 
@@ -59,7 +72,11 @@ export async function complete(page, verb, fields, notice) {
 /** A request to Weir's own API that must succeed. */
 export async function api(broker, method, path, query = {}, body) {
   const url = `http://${broker.admin}/api/v1/${path}?${new URLSearchParams(query)}`;
-  const response = await fetch(url, { method, headers: broker.headers, ...(body && { body: JSON.stringify(body) }) });
+  const response = await fetch(url, {
+    method,
+    headers: broker.headers,
+    ...(body && { body: JSON.stringify(body) }),
+  });
   const reply = await response.json();
   assert.equal(response.status, 200, JSON.stringify(reply));
   return reply;
@@ -67,7 +84,10 @@ export async function api(broker, method, path, query = {}, body) {
 
 export async function publish(broker, topic, ...bodies) {
   for (const body of bodies) {
-    const response = await fetch(`http://${broker.http}/pub?topic=${topic}`, { method: "POST", body });
+    const response = await fetch(`http://${broker.http}/pub?topic=${topic}`, {
+      method: "POST",
+      body,
+    });
     assert.equal(await response.text(), "OK");
   }
 }

@@ -131,7 +131,8 @@ fn nsqadmin(flags: &[OsString]) -> anyhow::Result<Task> {
         .about("Weir as nsqadmin: the same flags, port and API, with Weir's pages")
         .mut_arg("log_prefix", |arg| arg.default_value("[nsqadmin] "));
     let (flags, matches) = go_flags::parse(command.clone(), flags);
-    Ok(Task::Admin(Box::new(configured(command, &flags, &matches, UnknownKeys::Warn)?)))
+    let admin: Admin = configured(command, &flags, &matches, UnknownKeys::Warn)?;
+    Ok(Task::Admin(Box::new(admin.like_nsqadmin())))
 }
 
 fn daemon(name: &'static str) -> Command {

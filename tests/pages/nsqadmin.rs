@@ -176,6 +176,14 @@ fn only_admin_users_change_things_and_each_change_is_notified() {
     assert_eq!(as_ann("POST /api/v1/purge?topic=t", "").status, 200);
     assert_eq!(note(answer_once(&hook, ""))["action"], "empty_topic");
     assert!(admin.running.read("stderr").contains("ann"));
+
+    let foreign = with_header(
+        &admin.address,
+        "POST /api/topics/t",
+        "X-Forwarded-User: ann\r\nOrigin: http://evil.example",
+        pause,
+    );
+    assert_eq!(foreign.status, 403);
 }
 
 #[test]
@@ -224,8 +232,49 @@ fn nsqadmins_config_file_is_taken_and_bad_flags_are_named() {
 
     start("nsqadmin").fails_with("--lookupd-http-address or --nsqd-http-address");
     start("weir admin --lookupd 127.0.0.1:1 --node 127.0.0.1:1").fails_with("not both");
+    start("weir admin --node 127.0.0.1:1 --http-address 0.0.0.0:0").fails_with("--allow-anonymous");
     for flag in ["-dev-static-dir=x", "-base-path=a\"b", "-allow-config-from-cidr=all"] {
         let complaint = start(&format!("nsqadmin {flag}")).exits_with(2).read("stderr");
         assert!(complaint.contains(flag.split('=').next().unwrap()), "{complaint}");
     }
+}
+
+#[test]
+fn a_backlog_does_not_vanish_with_its_registration() {
+    let (mut lookupd, [mut lost, _kept]) = cluster();
+    let mut retired = Weir::nsqd(&["--lookupd-tcp-address", &lookupd.tcp]);
+    let admin = nsqadmin(&lookupd, "");
+    let summary = || admin.get("/api/v1/watch/summary?fresh=true");
+    wait_until("all three are seen", || summary()["counts"]["nodes"] == 3);
+    lost.kill();
+    retired.kill();
+    wait_until("the empty one is forgotten", || summary()["counts"]["nodes"] == 2);
+    wait_until("one is listed", || admin.get("/api/nodes")["nodes"][1].is_null());
+    let warnings = summary()["warnings"].to_string();
+    assert!(warnings.contains(&lost.http) && !warnings.contains(&retired.http), "{warnings}");
+    lookupd.kill();
+    assert_eq!(summary()["totals"]["depth"], 1);
+}
+
+#[test]
+fn weir_serves_own_api_shows_and_changes_only_what_the_user_may() {
+    let weir = Weir::guarded(&[]);
+    let call = |secret: &str, request: &str, body: &str| {
+        with_header(&weir.admin, request, &format!("Authorization: Bearer {secret}"), body)
+    };
+    let ann = r#"{"password": "pw", "grants": [{"right": "read", "pattern": "pub*"}]}"#;
+    assert_eq!(call(&weir.secret, "PUT /api/v1/user?name=ann", ann).status, 200);
+    ["public", "secret"].iter().for_each(|topic| weir.publish(topic, "x"));
+    for path in ["/api/topics", "/api/counter", "/api/v1/watch/summary", "/api/v1/watch/readings"] {
+        assert_eq!(http(&weir.admin, "GET", path, b"").status, 401, "{path}");
+    }
+    for path in
+        ["topics", "nodes", "v1/watch/summary?fresh=true", "v1/watch/topics", "v1/watch/readings"]
+    {
+        let reply = call("ann:pw", &format!("GET /api/{path}"), "");
+        assert!(reply.status == 200 && !reply.body.contains("secret"), "{path}: {}", reply.body);
+    }
+    assert_eq!(call("ann:pw", "GET /api/v1/watch/summary", "").json()["totals"]["depth"], 1);
+    assert_eq!(call("ann:pw", "DELETE /api/topics/public", "").status, 403);
+    assert_eq!(call(&weir.secret, "DELETE /api/topics/public", "").status, 200);
 }

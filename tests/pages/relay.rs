@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::Weir;
-use crate::{Admin, each, get};
+use crate::support::{Weir, http};
+use crate::{Admin, each, get, with_header};
 
 #[test]
 fn policies_go_to_every_weir_node_and_the_rest_to_the_one_named() {
@@ -29,4 +29,46 @@ fn policies_go_to_every_weir_node_and_the_rest_to_the_one_named() {
     for address in [&plain.http, &a.admin] {
         assert_eq!(browse(address).error(), "404 NODE_NOT_FOUND");
     }
+}
+
+#[test]
+fn its_own_secret_lets_no_visitor_in() {
+    let weir = Weir::start();
+    ["public", "secret"].iter().for_each(|topic| weir.publish(topic, "x"));
+    let root = r#"{"password": "pw", "grants": [{"right": "admin", "pattern": "*"}]}"#;
+    assert_eq!(http(&weir.admin, "PUT", "/api/v1/user?name=root", root.as_bytes()).status, 200);
+    let as_root = |request, body| {
+        with_header(&weir.admin, request, "Authorization: Basic cm9vdDpwdw==", body)
+    };
+    let ann = r#"{"password": "pw", "grants": [{"right": "read", "pattern": "pub*"}]}"#;
+    assert_eq!(as_root("PUT /api/v1/user?name=ann", ann).status, 200);
+    let token =
+        as_root("POST /api/v1/token?name=root", "").json()["token"].as_str().unwrap().to_owned();
+    let admin = Admin::start(&format!("weir admin --node {} --auth-secret {token}", weir.http));
+
+    let browse = format!("/api/v1/messages?topic=public&node={}", weir.http);
+    for path in
+        ["/api/topics", "/api/v1/watch/summary", "/api/v1/watch/topics", "/api/v1/clients", &browse]
+    {
+        assert_eq!(admin.call("GET", path, "").status, 401, "{path}");
+    }
+    assert_eq!(
+        admin.call("POST", "/api/v1/session", r#"{"user": "ann", "password": "no"}"#).status,
+        401
+    );
+    let login = admin.call("POST", "/api/v1/session", r#"{"user": "ann", "password": "pw"}"#);
+    let cookie =
+        format!("Cookie: {}", login.header("Set-Cookie").unwrap().split(';').next().unwrap());
+    let as_ann = |request: &str| with_header(&admin.address, request, &cookie, "");
+    assert_eq!(as_ann("GET /api/v1/watch/summary?fresh=true").json()["totals"]["depth"], 1);
+    assert_eq!(
+        each(&as_ann("GET /api/v1/watch/topics").json()["items"], "topic"),
+        json!(["public"])
+    );
+    assert_eq!(as_ann("GET /api/v1/watch/history?topic=secret").status, 403);
+    assert_eq!(as_ann("DELETE /api/v1/topic?topic=public").status, 403);
+    assert_eq!(as_ann(&format!("GET {browse}")).status, 200);
+    as_ann("DELETE /api/v1/session");
+    assert_eq!(as_ann("GET /api/v1/watch/topics").status, 401);
+    assert!(!admin.running.read("stderr").contains(&token));
 }

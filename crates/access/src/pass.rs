@@ -58,6 +58,11 @@ impl Pass {
         Holder { may_manage_users: true, ..Holder::new(None, Grant::everything()) }.into()
     }
 
+    /// Allows nothing. It is for the audit log, where others judge the rights.
+    pub fn named(user: Option<&str>) -> Self {
+        Holder::new(user, Vec::new()).into()
+    }
+
     /// It allows nothing.
     pub fn nobody() -> Self {
         Holder::new(None, Vec::new()).into()

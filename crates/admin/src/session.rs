@@ -14,7 +14,7 @@ pub(crate) const PATH: &str = "/api/v1/session";
 
 #[derive(Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
-enum Credentials {
+pub(crate) enum Credentials {
     Password { user: String, password: String },
     Token { token: String },
 }

@@ -23,6 +23,7 @@ use weirmq_client::connection::fetch::http_address;
 
 use crate::watch::unix_ms;
 
+#[derive(Default)]
 pub struct Cluster {
     /// `None` if there is only the node in this process.
     client: Option<reqwest::Client>,
@@ -30,8 +31,10 @@ pub struct Cluster {
     given: Vec<Peer>,
     /// The admin ports of Weir nodes, by node, as of the last sample.
     admin_ports: Mutex<BTreeMap<Arc<str>, Peer>>,
+    remembered: Mutex<Vec<sampling::Remembered>>,
 }
 
+#[derive(Clone)]
 pub struct Node {
     pub peer: Peer,
     pub identity: Identity,
@@ -82,8 +85,7 @@ impl Cluster {
         let mut given: Vec<_> = nodes.iter().map(|url| Peer::at(&client, url.clone())).collect();
         given.sort_by(|a, b| a.name.cmp(&b.name));
         given.dedup_by(|a, b| a.name == b.name);
-        let (client, admin_ports) = (Some(client), Mutex::default());
-        let cluster = Self { client, lookupds: Mutex::default(), given, admin_ports };
+        let cluster = Self { client: Some(client), given, ..Self::default() };
         cluster.set_lookupds(lookupds);
         cluster
     }
@@ -91,7 +93,7 @@ impl Cluster {
     pub fn own(node: Arc<dyn crate::NsqNode>) -> Self {
         let name = node.nodes().first().map_or("", |own| &own.address).into();
         let given = vec![Peer { name, way: Way::Inside(node) }];
-        Self { client: None, lookupds: Mutex::default(), given, admin_ports: Mutex::default() }
+        Self { given, ..Self::default() }
     }
 
     pub fn lookupds(&self) -> Vec<Peer> {
@@ -100,6 +102,7 @@ impl Cluster {
 
     pub fn set_lookupds(&self, urls: &[Url]) {
         let Some(client) = &self.client else { return };
+        self.remembered.lock().clear();
         *self.lookupds.lock() = urls.iter().map(|url| Peer::at(client, url.clone())).collect();
     }
 

@@ -1,6 +1,7 @@
 //! A sample of the whole cluster. A Weir node with its admin port open tells more than `/stats` does.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use hyper::StatusCode;
@@ -13,10 +14,30 @@ use crate::watch::sample::{
     Counts, Kind, Levels, NodeFacts, NodeSample, Reading, Readings, Sample, TopicReading,
 };
 
+/// For how long a node is still asked after lookupds have stopped listing it.
+const REMEMBERED_FOR: Duration = Duration::from_secs(15 * 60);
+
+/// A lookupd forgets a node the moment that it dies, and a new lookupd knows none. Neither should make
+/// a backlog vanish from the pages without a word.
+#[derive(Clone)]
+pub(super) struct Remembered {
+    node: Node,
+    listed_at: Instant,
+    /// Whether it had any when it last answered.
+    had_messages: bool,
+}
+
 impl Cluster {
     pub async fn sample(&self, caller: &Caller) -> Sample {
         let mut round = Round::new(caller);
-        let nodes = self.nodes(&mut round).await.unwrap_or_default();
+        let (listed, now) = (self.nodes(&mut round).await, Instant::now());
+        let mut nodes = self.remembered.lock().clone();
+        nodes.retain(|old| listed.is_err() || now - old.listed_at < REMEMBERED_FOR);
+        for node in listed.unwrap_or_default() {
+            let old = nodes.extract_if(.., |old| old.node.peer.name == node.peer.name).last();
+            let had_messages = old.is_some_and(|old| old.had_messages);
+            nodes.push(Remembered { node, listed_at: now, had_messages });
+        }
         let names = self.known(&mut round, None).await.unwrap_or_default();
         // One that was given by address and did not say who it is still belongs in the list.
         let silent = round.failures.iter().filter(|f| self.given.iter().any(|p| p.name == f.peer));
@@ -29,12 +50,22 @@ impl Cluster {
             .collect();
 
         let mut admin_ports = BTreeMap::new();
-        let reads: Vec<_> = nodes.iter().map(|node| read(node, caller)).collect();
-        for (sample, admin, failure) in join_all(reads).await {
+        let reads =
+            join_all(nodes.iter().map(|known| read(&known.node, caller)).collect::<Vec<_>>());
+        let (reads, mut remembered) = (reads.await, Vec::new());
+        for (mut known, (sample, admin, failure)) in nodes.into_iter().zip(reads) {
+            if sample.facts.reachable {
+                known.had_messages = sample.topics.iter().any(TopicReading::has_messages);
+            } else if known.listed_at < now && !known.had_messages {
+                // It has been retired.
+                continue;
+            }
             admin_ports.extend(admin.map(|peer| (peer.name.clone(), peer)));
             round.failures.extend(failure);
             sampled.push(sample);
+            remembered.extend(Some(known).filter(|known| !known.node.registrations.is_empty()));
         }
+        *self.remembered.lock() = remembered;
         *self.admin_ports.lock() = admin_ports;
 
         let mut warnings = round.warnings();

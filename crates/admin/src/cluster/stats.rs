@@ -125,12 +125,11 @@ pub struct Latency {
 }
 
 /// In nanoseconds. Percentiles cannot be added up, so a sum has their range and weighted mean.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
 #[serde(default)]
 struct Percentile {
     quantile: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<i64>,
+    value: i64,
     average: i64,
     count: i64,
     min: i64,
@@ -210,7 +209,7 @@ impl ChannelStats {
             sum(&mut total.client_count, channel.client_count);
             total.paused |= channel.paused;
             total.e2e_processing_latency.add(&channel.e2e_processing_latency);
-            if let Some(clients) = &channel.clients {
+            if let Some(clients) = channel.clients.as_ref().filter(|all| !all.is_empty()) {
                 total.clients.get_or_insert_default().extend_from_slice(clients);
             }
         }
@@ -225,7 +224,7 @@ impl Latency {
 
     fn label(&mut self) {
         for one in self.percentiles.iter_mut().flatten() {
-            let value = one.value.unwrap_or_default();
+            let value = one.value;
             (one.count, one.average, one.min, one.max) = (self.count, value, value, value);
         }
     }
@@ -235,13 +234,14 @@ impl Latency {
         for new in other.percentiles.iter().flatten() {
             let all = self.percentiles.get_or_insert_default();
             match all.iter_mut().find(|old| old.quantile == new.quantile) {
-                None => all.push(Percentile { value: None, ..*new }),
-                Some(old) if old.count <= 0 => *old = Percentile { value: None, ..*new },
+                None => all.push(*new),
+                Some(old) if old.count <= 0 => *old = *new,
                 Some(old) if new.count > 0 => {
                     sum(&mut old.count, new.count);
                     let share = new.count as f64 / old.count as f64;
                     let step = (new.average as f64 - old.average as f64) * share;
                     sum(&mut old.average, step as i64);
+                    old.value = old.average;
                     (old.min, old.max) = (old.min.min(new.min), old.max.max(new.max));
                 }
                 Some(_) => {}

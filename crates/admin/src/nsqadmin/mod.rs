@@ -18,10 +18,10 @@ use hyper::{Request, StatusCode};
 pub use options::ClusterOptions;
 use tokio_util::sync::CancellationToken;
 use visitors::Visitors;
-use weirmq_access::http::{self, ApiError, Response};
-use weirmq_access::{ListenError, Listener, Peer, host_port};
+use weirmq_access::http::{self, Answer, ApiError, Door, Refused, Response};
+use weirmq_access::{AccessOptions, Gate, GateSettings, ListenError, Listener, Peer, host_port};
 
-use crate::cluster::{Caller, Cluster};
+use crate::cluster::{Caller, Change, Cluster};
 use crate::pages;
 use crate::watch::{Source, Watch};
 
@@ -39,6 +39,7 @@ pub enum ClusterError {
 /// A listener that is open and not yet answering.
 pub struct ClusterServer {
     admin: Arc<Admin>,
+    door: Door,
     pub listener: Listener,
 }
 
@@ -82,6 +83,10 @@ impl ClusterServer {
         let address = options.http_address.get_or_insert_with(|| host_port(bind, 4171));
         let listener = Listener::bind_if(Some(address), "http-address")?;
         let listener = listener.ok_or(bad(&"--http-address is empty"))?;
+        let access = AccessOptions { allow_host: options.allow_host.clone(), ..Default::default() };
+        let gate = Gate::new(GateSettings { options: access, ..Default::default() }, None);
+        // The door checks Host and Origin. Logins are the nodes' to judge.
+        let door = Door::new(&gate.map_err(|why| bad(&why))?, Some(&listener)).open_to(|_, _| true);
         let (lookupds, nodes) = (&options.nsqlookupd_http_addresses, &options.nsqd_http_addresses);
         let cluster = Arc::new(Cluster::remote(client.clone(), lookupds, nodes));
         let admin = Admin {
@@ -93,16 +98,24 @@ impl ClusterServer {
             client,
             cluster,
         };
-        Ok(Self { admin: Arc::new(admin), listener })
+        Ok(Self { admin: Arc::new(admin), door, listener })
+    }
+
+    /// Whether it would let other hosts do as they like.
+    pub fn is_exposed(&self) -> bool {
+        let is_local = self.listener.address().is_none_or(|address| address.ip().is_loopback());
+        !is_local && self.admin.options.auth_secret.is_none()
     }
 
     /// Serves until `stop`, then answers what has been asked.
     pub async fn run(self, stop: CancellationToken) {
-        let Self { admin, listener } = self;
-        let serve = |connection: weirmq_access::Connection| {
-            let (admin, stop, peer) = (admin.clone(), stop.clone(), connection.peer);
+        let Self { admin, door, listener } = self;
+        let serve = |connection| {
+            let (admin, door, stop) = (admin.clone(), door.clone(), stop.clone());
             async move {
-                http::serve(connection.stream, &stop, |request| admin.answer(request, peer)).await
+                let answer =
+                    |request, caller: http::Caller| admin.answer(request, caller.source.peer);
+                door.serve(connection, &stop, answer).await;
             }
         };
         tokio::join!(listener.run(&stop, serve), stop.run_until_cancelled(admin.watch.run()));
@@ -111,7 +124,7 @@ impl ClusterServer {
 }
 
 impl Admin {
-    async fn answer(&self, request: Request<Incoming>, peer: Peer) -> Response {
+    async fn answer(self: &Arc<Self>, request: Request<Incoming>, peer: Peer) -> Response {
         let (mut head, body) = request.into_parts();
         let target = head.uri.path_and_query().map_or("", |target| target.as_str());
         let below = target.strip_prefix(&self.options.base_path).and_then(|rest| match rest {
@@ -121,14 +134,24 @@ impl Admin {
         });
         let Some(below) = below else { return ApiError::not_found("NOT_FOUND").into() };
         head.uri = below;
-        let caller = self.visitors.caller(&head.headers);
-        self.route(&Visit { head, peer, caller }, body).await.unwrap_or_else(|refusal| *refusal)
+        let visit = Visit { caller: self.visitors.caller(&head.headers), head, peer };
+        let (admin, is_change) = (self.clone(), !visit.head.method.is_safe());
+        let work = async move {
+            let response = admin.route(&visit, body).await.unwrap_or_else(|Refused(why)| *why);
+            if is_change {
+                admin.audit(&visit, response.status());
+            }
+            response
+        };
+        if !is_change {
+            return work.await;
+        }
+        // A caller who hangs up must not leave a change half made, or out of the log.
+        let done = tokio::spawn(work).await;
+        done.unwrap_or_else(|_| ApiError(StatusCode::INTERNAL_SERVER_ERROR, "FAILED".into()).into())
     }
 
-    async fn route(&self, visit: &Visit, body: Incoming) -> Result<Response, Box<Response>> {
-        fn refuse(why: impl Into<Response>) -> Box<Response> {
-            Box::new(why.into())
-        }
+    async fn route(&self, visit: &Visit, body: Incoming) -> Answer {
         let (head, path) = (&visit.head, visit.head.uri.path());
         if path == "/ping" {
             return Ok(http::plain("OK"));
@@ -136,28 +159,26 @@ impl Admin {
         if !(path.starts_with("/api/") || path.starts_with("/config/") || path == "/render") {
             return Ok(pages::answer(head, &self.options.base_path));
         }
-        if path == "/api/v1/session" {
-            let body = http::read_body(body, 64 << 10, "BODY_TOO_BIG").await.map_err(refuse)?;
-            return self.session(visit, &body).await.map_err(refuse);
+        if path == crate::session::PATH {
+            let body = http::read_body(body, 32 << 10, "BODY_TOO_BIG").await?;
+            return Ok(self.session(visit, &body).await?);
         }
-        let viewer = self.viewer(visit).await.map_err(refuse)?;
-        // As in nsqadmin, the network is all that guards /config.
+        let viewer = self.viewer(visit).await?;
+        // As in nsqadmin, /config goes by the network and not by the user.
         if !head.method.is_safe() && !self.is_admin(visit) && !path.starts_with("/config/") {
-            return Err(refuse(ApiError(StatusCode::FORBIDDEN, "FORBIDDEN".into())));
+            return Err(ApiError(StatusCode::FORBIDDEN, "FORBIDDEN".into()).into());
         }
-        let body = http::read_body(body, MAX_BODY, "BODY_TOO_BIG").await.map_err(refuse)?;
-        match path {
-            "/render" => self.render(visit).await.map_err(refuse),
-            "/api/graphite" => self.graphite_rate(visit).await.map_err(refuse),
-            _ if path.starts_with("/config/") => self.config(visit, &body).map_err(refuse),
-            _ if path.starts_with("/api/v1/") => {
-                self.relay(visit, &viewer, body).await.map_err(refuse)
-            }
+        let body = http::read_body(body, MAX_BODY, "BODY_TOO_BIG").await?;
+        Ok(match path {
+            "/render" => self.render(visit).await?,
+            "/api/graphite" => self.graphite_rate(visit).await?,
+            _ if path.starts_with("/config/") => self.config(visit, &body)?,
+            _ if path.starts_with("/api/v1/") => self.relay(visit, &viewer, body).await?,
             _ => {
-                let done = |change: crate::cluster::Change<'_>| self.report(visit, change);
-                api::answer(&self.cluster, &visit.caller, head, &body, done).await.map_err(refuse)
+                let done = |change: Change<'_>| self.report(visit, change);
+                api::answer(&self.cluster, &visit.caller, head, &body, done).await?
             }
-        }
+        })
     }
 
     /// Whoever a proxy in front says it is.

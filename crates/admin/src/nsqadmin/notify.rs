@@ -1,16 +1,22 @@
 //! Tells the log, and `--notification-http-endpoint`, of each change.
 
+use form_urlencoded::Serializer;
+use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HOST, USER_AGENT};
 use serde_json::json;
 use tokio_util::task::TaskTracker;
+use weirmq_access::{Pass, audit};
 use weirmq_client::connection::fetch::root_cause;
 
-use super::{Admin, Visit, visitors};
+use super::{Admin, Visit};
 use crate::cluster::{Action, Change};
 use crate::watch::unix_ms;
 
 /// Notes that may be on their way at once, to an endpoint that is slow.
 const MOST_UNSENT: usize = 256;
+
+const NAMING: [&str; 9] =
+    ["node", "namespace", "topic", "channel", "exchange", "name", "from", "offsets", "id"];
 
 #[derive(Default)]
 pub struct Notifier(TaskTracker);
@@ -23,6 +29,16 @@ impl Notifier {
 }
 
 impl Admin {
+    /// Of the query, only the parameters that name something are logged.
+    pub(super) fn audit(&self, visit: &Visit, outcome: StatusCode) {
+        let (Visit { head, peer, .. }, mut query) = (visit, Serializer::new(String::new()));
+        let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        query.extend_pairs(pairs.filter(|(key, _)| NAMING.contains(&&**key)));
+        let action = format!("{} {}?{}", head.method, head.uri.path(), query.finish());
+        let pass = Pass::named(self.user(visit).as_deref());
+        audit(&pass, *peer, action.trim_end_matches('?'), outcome.as_str());
+    }
+
     pub(super) fn report(&self, visit: &Visit, change: Change<'_>) {
         let (verb, noun) = change.verb_and_noun();
         let node = match change.action {
@@ -35,8 +51,7 @@ impl Admin {
             _ => None,
         };
         let action = format!("{verb}_{noun}{}", if node.is_some() { "_producer" } else { "" });
-        let user = visitors::basic_user(&visit.caller);
-        let user = user.as_deref().or(self.proxy_user(visit)).unwrap_or_default();
+        let user = self.user(visit).unwrap_or_default();
         let (topic, channel, peer) = (change.topic, change.channel, visit.peer);
         let target = channel.or(node).map_or(topic.into(), |name| format!("{topic} {name}"));
         tracing::info!("{action} {}, by {user:?} from {peer}", target.escape_debug());
@@ -50,7 +65,7 @@ impl Admin {
             "channel": channel,
             "node": node,
             "timestamp": unix_ms() / 1000,
-            "user": Some(user).filter(|user| !user.is_empty()),
+            "user": Some(&user).filter(|user| !user.is_empty()),
             "remote_ip": peer.to_string(),
             "user_agent": header(USER_AGENT).unwrap_or_default(),
             "url": format!("http://{host}{base}{}", visit.head.uri),

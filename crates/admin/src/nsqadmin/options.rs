@@ -41,6 +41,9 @@ pub struct ClusterOptions {
     /// The header in which a proxy in front names the user
     #[arg(long, value_name = "NAME", default_value = "X-Forwarded-User", help_heading = ACCESS)]
     pub acl_http_header: hyper::header::HeaderName,
+    /// A name that requests may come by, as through a proxy; repeatable
+    #[arg(long, value_name = "HOST", help_heading = ACCESS)]
+    pub allow_host: Vec<String>,
     /// Who may use /config; empty for anybody
     #[arg(long, value_name = "CIDR", default_value = "127.0.0.1/8", help_heading = ACCESS,
         value_parser = unless_empty(|text| text.parse::<IpNet>().map_err(|_| "it must be like 10.0.0.0/8".into())))]
@@ -153,6 +156,7 @@ impl ClusterOptions {
             "base_path": if self.base_path.is_empty() { "/" } else { &self.base_path },
             "notification_http_endpoint": self.notification_http_endpoint.as_ref()
                 .map(|url| url.origin().ascii_serialization()).unwrap_or_default(),
+            "allow_host": self.allow_host,
             "admin_users": self.admin_users,
             "acl_http_header": self.acl_http_header.as_str(),
             "allow_config_from_cidr":

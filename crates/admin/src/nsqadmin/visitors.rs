@@ -10,16 +10,16 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hyper::header::{AUTHORIZATION, HeaderValue, SET_COOKIE};
 use hyper::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::json;
-use weirmq_access::http::{self, Response};
+use weirmq_access::SESSION_LIFETIME;
+use weirmq_access::http::{self, Response, session_cookie, session_cookie_name};
 
 use super::{Admin, Visit};
 use crate::api::problem::{Problem, Result};
 use crate::cluster::{Caller, Round, Scope, Unanswered};
+use crate::session::Credentials;
 use crate::watch::Viewer;
 
-const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
 /// For how long the nodes' word on what somebody may see is taken.
 const SIGHT_LIFE: Duration = Duration::from_secs(10);
 const MOST_KEPT: usize = 1024;
@@ -59,17 +59,6 @@ impl<K: std::hash::Hash + Eq, V: Clone> Expiring<K, V> {
     }
 }
 
-fn session_cookie_name(_: &HeaderMap) -> &'static str {
-    "weir_cluster"
-}
-
-fn session_cookie(headers: &HeaderMap) -> Option<&str> {
-    let lines = headers.get_all(hyper::header::COOKIE).into_iter().filter_map(|l| l.to_str().ok());
-    let mut cookies =
-        lines.flat_map(|line| line.split(';')).filter_map(|c| c.trim().split_once('='));
-    cookies.find(|cookie| cookie.0 == session_cookie_name(headers)).map(|cookie| cookie.1)
-}
-
 fn sensitive(text: String) -> Option<HeaderValue> {
     let mut value = HeaderValue::try_from(text).ok()?;
     value.set_sensitive(true);
@@ -80,7 +69,7 @@ pub fn bearer(secret: &str) -> Option<HeaderValue> {
     sensitive(format!("Bearer {secret}"))
 }
 
-pub fn basic_user(caller: &Caller) -> Option<String> {
+fn basic_user(caller: &Caller) -> Option<String> {
     let encoded = caller.authorization.as_ref()?.as_bytes().strip_prefix(b"Basic ")?;
     let both = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
     both.split_once(':').map(|(user, _)| user.into())
@@ -97,6 +86,11 @@ impl Visitors {
 }
 
 impl Admin {
+    /// Who the visitor says they are. A token has no name here, but has in the nodes' logs.
+    pub(super) fn user(&self, visit: &Visit) -> Option<String> {
+        basic_user(&visit.caller).or(self.proxy_user(visit).map(Into::into))
+    }
+
     pub(super) async fn viewer(&self, visit: &Visit) -> Result<Viewer> {
         let topics = match self.options.auth_secret {
             Some(_) => Some(self.sight(&visit.caller).await?),
@@ -130,19 +124,13 @@ impl Admin {
     }
 
     pub(super) async fn session(&self, visit: &Visit, body: &[u8]) -> Result<Response> {
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum Login {
-            Password { user: String, password: String },
-            Token { token: String },
-        }
         let (headers, sessions) = (&visit.head.headers, &self.visitors.sessions);
         let (mut caller, mut cookie) = (visit.caller.clone(), None);
         match visit.head.method {
             Method::POST => {
                 caller.authorization = match serde_json::from_slice(body) {
-                    Ok(Login::Token { token }) => bearer(token.trim()),
-                    Ok(Login::Password { user, password }) => sensitive(format!(
+                    Ok(Credentials::Token { token }) => bearer(token.trim()),
+                    Ok(Credentials::Password { user, password }) => sensitive(format!(
                         "Basic {}",
                         BASE64_STANDARD.encode(format!("{user}:{password}"))
                     )),
@@ -155,8 +143,8 @@ impl Admin {
                 caller
                     .authorization
                     .iter()
-                    .for_each(|c| sessions.insert(id.clone(), c.clone(), SESSION_LIFE));
-                cookie = Some((id, SESSION_LIFE));
+                    .for_each(|c| sessions.insert(id.clone(), c.clone(), SESSION_LIFETIME));
+                cookie = Some((id, SESSION_LIFETIME));
             }
             Method::DELETE => {
                 session_cookie(headers).inspect(|id| _ = sessions.0.lock().remove(*id));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weirmq_engine::ROOT;
 
 use super::history::{self, History, Point};
-use super::queue::{Figures, Part, Queue};
+use super::queue::{Figures, Part, Queue, Status};
 use super::sample::{Counts, Kind, Levels, NodeFacts, Reading, Sample, TopicReading};
 
 /// Queues with a history, of about 20 KiB each. As many again may have one for being in trouble or
@@ -192,7 +192,7 @@ impl Topic {
         self.queue.status = self.queue.judge(of_dead_letters);
         for channel in self.channels.values_mut() {
             channel.status = channel.judge(of_dead_letters);
-            if channel.status.is_problem() {
+            if channel.status != Status::Paused {
                 self.queue.status = self.queue.status.max(channel.status);
             }
         }
@@ -230,6 +230,7 @@ impl Origin<'_> {
                 figures: Figures::default(),
                 counts: if self.is_known { Counts::default() } else { counts },
                 recent: Counts::default(),
+                stalled_ms: 0,
                 seen: 0,
             });
             queue.parts.len() - 1

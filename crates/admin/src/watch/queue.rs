@@ -24,6 +24,8 @@ pub enum Status {
     #[default]
     Idle,
     Ok,
+    /// Nothing is being finished, but not yet for long enough to worry.
+    Waiting,
     Paused,
     DeadLetters,
     Behind,
@@ -61,6 +63,8 @@ pub struct Rates {
 pub struct Part {
     pub node: Arc<str>,
     pub figures: Figures,
+    /// For how long messages have been waiting and none has been finished.
+    pub stalled_ms: u64,
     pub(super) counts: Counts,
     /// What has happened since the rates were last worked out.
     pub(super) recent: Counts,
@@ -73,8 +77,6 @@ pub struct Queue {
     pub parts: Vec<Part>,
     pub figures: Figures,
     pub status: Status,
-    /// For how long messages have been waiting and none has been finished.
-    pub stalled_ms: u64,
     pub history: Option<Box<History>>,
     /// Since when it has had nothing to chart. Such a queue needs no history.
     pub quiet_since: Option<u64>,
@@ -125,6 +127,11 @@ fn smoothed(usual: f64, latest: f64, elapsed: f64) -> f64 {
 }
 
 impl Queue {
+    /// The part that has gone longest without progress. Work on other nodes does nothing for it.
+    pub fn slowest(&self) -> Option<&Part> {
+        self.parts.iter().max_by_key(|part| part.stalled_ms)
+    }
+
     /// Sums up its parts.
     pub(super) fn total(&mut self) {
         self.figures = Figures::default();
@@ -139,17 +146,20 @@ impl Queue {
         let (seconds, mut recent) = (elapsed_ms as f64 / 1e3, Counts::default());
         for part in &mut self.parts {
             part.figures.rates.approach(Rates::of(&part.recent, seconds), seconds);
-            recent.add(&std::mem::take(&mut part.recent));
+            let (Figures { levels, rates, .. }, step) =
+                (part.figures, std::mem::take(&mut part.recent));
+            // One slow job is not a stall, but the same ones coming back are.
+            let is_retrying =
+                rates.retry_rate > 0.0 && (levels.in_flight > 0 || levels.delayed > 0);
+            let is_stalled = match self.kind {
+                Kind::Channel => step.finished == 0 && (levels.depth > 0 || is_retrying),
+                _ => self.held > 0,
+            };
+            part.stalled_ms = if is_stalled { part.stalled_ms + elapsed_ms } else { 0 };
+            recent.add(&step);
         }
         self.total();
         let Levels { depth, in_flight, delayed, oldest_age_ms, .. } = self.figures.levels;
-
-        // One slow job is not a stall, but the same ones coming back are.
-        let is_retrying = self.figures.rates.retry_rate > 0.0;
-        let waiting = if self.kind == Kind::Channel { depth } else { self.held };
-        let is_stalled = recent.finished == 0 || self.kind != Kind::Channel;
-        let is_stalled = is_stalled && (waiting > 0 || (is_retrying && in_flight + delayed > 0));
-        self.stalled_ms = if is_stalled { self.stalled_ms + elapsed_ms } else { 0 };
         let usual =
             smoothed(self.usual_depth.unwrap_or(depth as f64), depth as f64, seconds / TREND_S);
         self.usual_depth = Some(usual);
@@ -165,10 +175,16 @@ impl Queue {
     /// The verdict on a channel, or on a topic apart from its channels.
     pub(super) fn judge(&self, of_dead_letters: bool) -> Status {
         let Figures { levels, rates, .. } = self.figures;
-        let is_stalled = self.stalled_ms >= STALL_MS;
+        let (stalled_ms, there) =
+            self.slowest().map_or((0, levels), |part| (part.stalled_ms, part.figures.levels));
+        let is_stalled = stalled_ms >= STALL_MS;
         let is_busy = rates.in_rate > 0.0 || rates.out_rate > 0.0 || levels.in_flight > 0;
-        let calm = if is_busy { Status::Ok } else { Status::Idle };
         let waiting = if self.kind == Kind::Channel { levels.depth } else { self.held };
+        let calm = match waiting > 0 && (stalled_ms >= STALL_MS / 5 || rates.out_rate == 0.0) {
+            true => Status::Waiting,
+            false if is_busy => Status::Ok,
+            false => Status::Idle,
+        };
         if levels.paused {
             return if waiting > 0 { Status::Held } else { Status::Paused };
         }
@@ -180,12 +196,12 @@ impl Queue {
         }
         // nsqd does not tell ages, so there it is how long the backlog would take.
         let lag_ms = levels.oldest_age_ms.unwrap_or((waiting as f64 / rates.out_rate * 1e3) as u64);
-        let is_unfinished = waiting + levels.in_flight + levels.delayed > 0;
+        let is_unfinished = there.depth > 0 || there.in_flight > 0 || there.delayed > 0;
         if levels.most_attempts >= POISON_ATTEMPTS {
             Status::Poison
-        } else if is_stalled && is_unfinished && levels.consumers > 0 {
+        } else if is_stalled && is_unfinished && there.consumers > 0 {
             Status::Stuck
-        } else if is_stalled && waiting > 0 {
+        } else if is_stalled && there.depth > 0 {
             Status::Unattended
         } else if self.growing_ms >= STALL_MS && waiting > 0 && lag_ms >= LAG_MS {
             Status::Behind

@@ -42,6 +42,8 @@ impl Serialize for QueueRow<'_> {
             kind: Kind,
             status: Status,
             stalled_ms: u64,
+            /// The node, if it is on several.
+            stalled_on: Option<&'a str>,
             channels: u64,
             #[serde(flatten)]
             figures: &'a Figures,
@@ -52,13 +54,15 @@ impl Serialize for QueueRow<'_> {
         let points = queue.history.iter().flat_map(|all| all.read(Range::Minutes, self.now_ms));
         let points = points.skip(TREND_STRIDE - 1).step_by(TREND_STRIDE);
         let may = |right| self.viewer.may(right, namespace, topic);
+        let stalled = queue.slowest().filter(|part| part.stalled_ms > 0);
         let shown = Shown {
             namespace,
             topic,
             channel,
             kind: queue.kind,
             status: queue.status,
-            stalled_ms: queue.stalled_ms,
+            stalled_ms: stalled.map_or(0, |part| part.stalled_ms),
+            stalled_on: stalled.filter(|_| queue.parts.len() > 1).map(|part| &*part.node),
             channels,
             figures: self.figures,
             trend: points.map(|point| Some(point?[DEPTH])).collect(),

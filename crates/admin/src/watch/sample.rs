@@ -141,6 +141,11 @@ impl Counts {
 }
 
 impl TopicReading {
+    pub fn has_messages(&self) -> bool {
+        let mut all = self.channels.iter().chain([&self.own]).map(|reading| reading.levels);
+        all.any(|levels| levels.depth > 0 || levels.in_flight > 0 || levels.delayed > 0)
+    }
+
     pub fn of(topic: TopicStats, has_dead_letters: bool, now_ms: u64) -> Self {
         let age = |nanos: Option<u64>| nanos.map(|at| now_ms.saturating_sub(at / 1_000_000));
         let kind = match &topic {

@@ -38,7 +38,7 @@ impl Viewer {
     /// Whether there is any name that they could create.
     pub fn may_create(&self) -> bool {
         match self {
-            Self::User(pass) => pass.may(Need::All(Right::Admin)),
+            Self::User(pass) => pass.grants().iter().any(|grant| grant.right == Right::Admin),
             Self::Visitor { is_admin, .. } => *is_admin,
         }
     }

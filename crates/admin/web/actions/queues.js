@@ -1,6 +1,6 @@
 // What can be done to a topic or channel.
 
-import { change, request } from "../lib/api.js";
+import { change, get, request } from "../lib/api.js";
 import { plural } from "../lib/format.js";
 import { readPairs, readTime, readWhole } from "../lib/parse.js";
 import { go, link, linkTo, ROOT, STORES } from "../lib/router.js";
@@ -15,26 +15,47 @@ import { act, ask } from "../parts/dialog.js";
 export const names = ({ namespace, topic, channel }) => ({ namespace, topic, channel });
 
 /** In a cluster, a change may reach only some of the nodes. @param {{warnings?: string[]}} reply */
-export const missed = ({ warnings }) => (warnings?.length ? `But not everywhere: ${warnings.join("; ")}` : "");
+export const missed = ({ warnings }) =>
+  warnings?.length ? `But not everywhere: ${warnings.join("; ")}` : "";
 
 /** @param {Row} row */
 const noun = (row) => (row.kind === "dead_letters" ? "topic" : row.kind);
 
 /** @returns {import("../parts/dialog.js").Field | false} */
-export const vhostField = (value = ROOT) => !summary.value.cluster && { name: "namespace", label: "Vhost", value, required: true, half: true };
+export const vhostField = (value = ROOT) =>
+  !summary.value.cluster && {
+    name: "namespace",
+    label: "Vhost",
+    value,
+    required: true,
+    half: true,
+  };
 
 export const createTopic = () =>
   ask({
     title: "New topic",
     fields: [
       { name: "topic", label: "Name", required: true },
-      { name: "channel", label: "First channel", placeholder: "None", half: !summary.value.cluster },
+      {
+        name: "channel",
+        label: "First channel",
+        placeholder: "None",
+        half: !summary.value.cluster,
+      },
       vhostField(),
     ],
     verb: "Create",
     async run({ namespace = ROOT, topic, channel }) {
-      const reply = await change("POST", channel ? "channel" : "topic", { namespace, topic, channel });
-      return { done: `Created ${topic}.`, warning: missed(reply), next: () => go(linkTo({ namespace, topic })) };
+      const reply = await change("POST", channel ? "channel" : "topic", {
+        namespace,
+        topic,
+        channel,
+      });
+      return {
+        done: `Created ${topic}.`,
+        warning: missed(reply),
+        next: () => go(linkTo({ namespace, topic })),
+      };
     },
   });
 
@@ -56,7 +77,10 @@ export const createChannel = (topic) =>
     text: "It gets a copy of every message from now on, and keeps each until a consumer finishes it.",
     fields: [{ name: "channel", label: "Name", required: true }],
     verb: "Create",
-    run: async ({ channel }) => ({ done: `Created ${channel}.`, warning: missed(await change("POST", "channel", { ...names(topic), channel })) }),
+    run: async ({ channel }) => ({
+      done: `Created ${channel}.`,
+      warning: missed(await change("POST", "channel", { ...names(topic), channel })),
+    }),
   });
 
 /** @param {Row} row */
@@ -72,27 +96,58 @@ export const purge = (row) =>
     title: `Empty ${nameOf(row)}?`,
     text: row.channel
       ? `This drops all of its waiting, delayed and in-flight messages: ${plural(row.depth + row.delayed + row.in_flight, "message")} just now. It cannot be undone.`
-      : `This drops the messages that the ${noun(row)} itself holds${row.channels ? ", and not those that have reached its channels" : ""}. It cannot be undone.`,
+      : `This drops the messages that the ${noun(row)} holds. It cannot be undone.`,
+    fields: [
+      row.channels > 0 &&
+        !row.kept && {
+          name: "all",
+          label: `And those of its ${plural(row.channels, "channel")}`,
+          type: "checkbox",
+          value: row.channels === 1 && !row.paused,
+          hint: "A topic itself holds only what came while it was paused.",
+        },
+    ],
     verb: "Empty",
     danger: true,
-    async run() {
-      const reply = await change("POST", "purge", names(row));
-      return { done: "purged" in reply ? `Dropped ${plural(reply.purged, "message")}.` : `Emptied ${nameOf(row)}.`, warning: missed(reply) };
+    async run({ all }) {
+      const below = all ? (await get("watch/channels", { ...names(row), limit: 0 })).items : [];
+      const replies = [];
+      for (const queue of [row, ...below])
+        replies.push(await change("POST", "purge", names(queue)));
+      // nsqd does not say how many.
+      const dropped = replies.reduce((sum, { purged }) => sum + purged, 0);
+      return {
+        done: dropped >= 0 ? `Dropped ${plural(dropped, "message")}.` : `Emptied ${nameOf(row)}.`,
+        warning: replies.map(missed).find(Boolean),
+      };
     },
   });
 
 /** @param {Row} row */
 export function remove(row) {
-  const [name, held] = [row.channel ?? row.topic, row.depth + row.delayed + row.in_flight];
-  const parent = row.channel ? linkTo({ ...names(row), channel: null }) : link([row.kind === "store" ? "stores" : "topics"]);
+  const [name, held] = [
+    row.channel ?? row.topic,
+    row.kept + row.depth + row.delayed + row.in_flight,
+  ];
+  const parent = row.channel
+    ? linkTo({ ...names(row), channel: null })
+    : link([row.kind === "store" ? "stores" : "topics"]);
   ask({
     title: `Delete ${nameOf(row)}?`,
     text: `This deletes the ${noun(row)}${row.channels ? ` and its ${plural(row.channels, "channel")}` : ""}, with ${plural(held, "message")}. It cannot be undone.`,
-    fields: [held > 0 && { name: "name", label: "Type its name to confirm", placeholder: name, required: true }],
+    fields: [
+      held > 0 && {
+        name: "name",
+        label: "Type its name to confirm",
+        placeholder: name,
+        required: true,
+      },
+    ],
     verb: "Delete",
     danger: true,
     async run(typed) {
-      if (held > 0 && typed.name.trim() !== name.trim()) throw new Error(`That is not its name, which is “${name}”.`);
+      if (held > 0 && typed.name.trim() !== name.trim())
+        throw new Error(`That is not its name, which is “${name}”.`);
       const reply = await change("DELETE", row.channel ? "channel" : "topic", names(row));
       return { done: `Deleted ${nameOf(row)}.`, warning: missed(reply), next: () => go(parent) };
     },
@@ -107,7 +162,10 @@ export const tombstone = (topic, node) =>
     verb: "Tombstone",
     danger: true,
     async run() {
-      const { message } = await request(link(["api", "nodes", node], { node: "" }), { method: "DELETE", body: JSON.stringify({ topic }) });
+      const { message } = await request(link(["api", "nodes", node], { node: "" }), {
+        method: "DELETE",
+        body: JSON.stringify({ topic }),
+      });
       return { done: `Tombstoned ${topic} on ${node}.`, warning: message };
     },
   });
@@ -118,17 +176,40 @@ export function publish(to) {
   const plain = summary.value.cluster;
   ask({
     title: `Publish to ${routed ? to.exchange : nameOf(to)}`,
-    text: !routed && to.channel ? "Only this channel gets it. Its consumers treat it like any other message." : "Consumers treat it like any other message.",
+    text:
+      !routed && to.channel
+        ? "Only this channel gets it. Its consumers treat it like any other message."
+        : "Consumers treat it like any other message.",
     fields: [
       routed && { name: "key", label: "Routing key" },
-      { name: "body", label: "Body", type: "textarea", required: true, placeholder: '{"hello": "world"}' },
+      {
+        name: "body",
+        label: "Body",
+        type: "textarea",
+        required: true,
+        placeholder: '{"hello": "world"}',
+      },
       !plain && { name: "header", label: "Header", placeholder: "name: value", half: true },
-      !routed && { name: "delay", label: "Delay", placeholder: "None, or such as 30s", half: !plain },
+      !routed && {
+        name: "delay",
+        label: "Delay",
+        placeholder: "None, or such as 30s",
+        half: !plain,
+      },
     ],
     verb: "Publish",
     async run({ key, body, header = "", delay = "" }) {
-      const message = { body, headers: readPairs(header, "The header"), delay_ms: readTime(delay, "The delay") };
-      const { published } = await change("POST", "messages", routed ? { ...to, key } : names(to), message);
+      const message = {
+        body,
+        headers: readPairs(header, "The header"),
+        delay_ms: readTime(delay, "The delay"),
+      };
+      const { published } = await change(
+        "POST",
+        "messages",
+        routed ? { ...to, key } : names(to),
+        message,
+      );
       if (!published) throw new Error("No binding fits this message, so it went nowhere.");
       return "Published.";
     },

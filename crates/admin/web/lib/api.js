@@ -42,7 +42,8 @@ export async function request(address, init) {
 }
 
 /** @param {string} path @param {Query} [query] */
-export const get = (path, query) => request(apiLink(path, query), { signal: AbortSignal.timeout(PATIENCE_MS) });
+export const get = (path, query) =>
+  request(apiLink(path, query), { signal: AbortSignal.timeout(PATIENCE_MS) });
 
 /**
  * @param {"POST" | "PUT" | "DELETE"} method
@@ -51,7 +52,11 @@ export const get = (path, query) => request(apiLink(path, query), { signal: Abor
  * @param {unknown} [body]
  */
 export const change = (method, path, query, body) =>
-  request(apiLink(path, query), { method, body: JSON.stringify(body), headers: { "Content-Type": "application/json" } });
+  request(apiLink(path, query), {
+    method,
+    body: JSON.stringify(body),
+    headers: { "Content-Type": "application/json" },
+  });
 
 /** @template T @typedef {{data?: T, error?: ApiError}} Live After a failure `data` is the last that came. */
 
@@ -59,10 +64,12 @@ export const change = (method, path, query, body) =>
  * Asks again and again while the page is in view, one request at a time.
  * @param {string | false} path `false` asks for nothing
  * @param {Query} [query]
- * @param {{every?: number}} [options] with `every` as `Infinity`, it asks again only after a change
+ * @param {object} [options]
+ * @param {number} [options.every] with `Infinity`, it asks again only after a change
+ * @param {boolean} [options.optional] it stops asking for what is not found
  * @returns {Live<any>}
  */
-export function useLive(path, query, { every = REFRESH_MS } = {}) {
+export function useLive(path, query, { every = REFRESH_MS, optional = false } = {}) {
   const [live, setLive] = useState(/** @type {Live<any>} */ ({}));
   const address = path && apiLink(path, query);
   const changed = changes.use();
@@ -70,13 +77,20 @@ export function useLive(path, query, { every = REFRESH_MS } = {}) {
     if (!path) return setLive({});
     let [timer, ended, busy] = [0, false, false];
     async function ask() {
-      if (busy || !path) return;
+      if (busy || ended || !path) return;
       busy = true;
       clearTimeout(timer);
       const began = performance.now();
       await get(path, query).then(
         (data) => ended || setLive({ data }),
-        (error) => ended || setLive((last) => ({ error, data: [403, 404].includes(error.status) ? undefined : last.data })),
+        (error) => {
+          if (!ended)
+            setLive((last) => ({
+              error,
+              data: [403, 404].includes(error.status) ? undefined : last.data,
+            }));
+          ended ||= optional && error.status === 404;
+        },
       );
       busy = false;
       // A server that is slow to answer is asked less often.

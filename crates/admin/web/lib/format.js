@@ -29,7 +29,12 @@ export function bytes(n) {
 }
 
 /** @type {[string, number][]} */
-const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
 /** In its two largest units, such as `4m 12s`. @param {number} seconds */
 export function span(seconds) {
@@ -44,7 +49,10 @@ export function span(seconds) {
 
 /** The time of day. @param {number} ms since 1970 @param {boolean} [seconds] */
 export const clock = (ms, seconds) =>
-  new Date(ms).toLocaleTimeString([], { hourCycle: "h23", timeStyle: seconds ? "medium" : "short" });
+  new Date(ms).toLocaleTimeString([], {
+    hourCycle: "h23",
+    timeStyle: seconds ? "medium" : "short",
+  });
 
 /** @param {number | string} time */
 export const moment = (time) =>

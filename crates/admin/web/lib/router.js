@@ -10,7 +10,10 @@ export const STORES = "events-store";
 const base = new URL(document.baseURI).pathname;
 
 /** Browsers drop the segments `.` and `..`, which are valid names. @param {string | number} name */
-const encode = (name) => encodeURIComponent(name).replaceAll("%3A", ":").replace(/^\.+~*$/, "$&~");
+const encode = (name) =>
+  encodeURIComponent(name)
+    .replaceAll("%3A", ":")
+    .replace(/^\.+~*$/, "$&~");
 
 /** @param {string} segment */
 function decode(segment) {
@@ -49,7 +52,10 @@ export function link(path, query = {}) {
  */
 export function linkTo({ namespace, topic, channel }, query) {
   if (namespace === STORES && !channel) return link(["stores", topic], query);
-  return link(["topics", topic, ...(channel ? [channel] : [])], { namespace: namespace !== ROOT && namespace, ...query });
+  return link(["topics", topic, ...(channel ? [channel] : [])], {
+    namespace: namespace !== ROOT && namespace,
+    ...query,
+  });
 }
 
 /** @param {string} address */

@@ -5,7 +5,22 @@ import { count, moment, plural } from "../lib/format.js";
 import { amend, go, link, place } from "../lib/router.js";
 import { summary } from "../lib/summary.js";
 import { html } from "../lib/ui.js";
-import { badge, button, Card, Choice, empty, facts, Heading, nodeLink, nothing, number, pendingPage, queueLink, tiles, when } from "../parts/basics.js";
+import {
+  badge,
+  button,
+  Card,
+  Choice,
+  empty,
+  facts,
+  Heading,
+  nodeLink,
+  nothing,
+  number,
+  pendingPage,
+  queueLink,
+  tiles,
+  when,
+} from "../parts/basics.js";
 import { ask } from "../parts/dialog.js";
 import { List, Table } from "../parts/table.js";
 
@@ -19,7 +34,8 @@ const PROTOCOLS = { nsq: "NSQ", kubemq: "KubeMQ", amqp: "AMQP" };
 const title = (client) => client.name || client.address;
 
 /** @param {Client} client */
-const protocol = (client) => html`${badge("neutral", PROTOCOLS[client.protocol] ?? client.protocol)} ${client.tls && badge("good", "TLS")}`;
+const protocol = (client) =>
+  html`${badge("neutral", PROTOCOLS[client.protocol] ?? client.protocol)} ${client.tls && badge("good", "TLS")}`;
 
 /** @param {Subscription} subscription */
 function source({ kind, ...queue }) {
@@ -47,31 +63,54 @@ const mayDisconnect = () => summary.value.may.node && !summary.value.cluster;
 
 /** @param {import("../parts/table.js").Column<Client>} reading @returns {import("../parts/table.js").Column<Client>[]} */
 const columns = (reading) => [
-  { title: "Client", sort: "name", look: "name", cell: (client) => html`<a href=${link(["clients", client.id])}>${title(client)}</a>` },
+  {
+    title: "Client",
+    sort: "name",
+    look: "name",
+    cell: (client) => html`<a href=${link(["clients", client.id])}>${title(client)}</a>`,
+  },
   { title: "Protocol", sort: "protocol", cell: protocol },
   { title: "Address", sort: "address", look: "wide", cell: (client) => client.address },
   summary.value.cluster
     ? { title: "Node", sort: "node", look: "extra", cell: (client) => nodeLink(client.node ?? "") }
     : { title: "User", sort: "user", look: "extra", cell: (client) => client.user ?? nothing() },
   reading,
-  { title: "In flight", sort: "-in_flight", look: "number", cell: (client) => number(client.in_flight) },
-  { title: "Connected", sort: "-connected_at", look: "number wide", cell: (client) => when(client.connected_at) },
-  mayDisconnect() && { title: "", look: "number wide", cell: (client) => button("Disconnect", () => disconnect(client), "small bare") },
+  {
+    title: "In flight",
+    sort: "-in_flight",
+    look: "number",
+    cell: (client) => number(client.in_flight),
+  },
+  {
+    title: "Connected",
+    sort: "-connected_at",
+    look: "number wide",
+    cell: (client) => when(client.connected_at),
+  },
+  mayDisconnect() && {
+    title: "",
+    look: "number wide",
+    cell: (client) => button("Disconnect", () => disconnect(client), "small bare"),
+  },
 ];
 
 /** @param {Client} client */
 function reads(client) {
   const [first, ...more] = client.subscriptions;
-  return first ? html`${source(first)}${more.length > 0 && html` <span class="dim">and ${more.length} more</span>`}` : nothing();
+  return first
+    ? html`${source(first)}${more.length > 0 && html` <span class="dim">and ${more.length} more</span>`}`
+    : nothing();
 }
 
 export function Clients() {
   const { protocol: chosen = "", topic } = place.use().query;
-  const tools = !summary.value.cluster && html`<${Choice} label="Protocol" value=${chosen} options=${[["", "All"], ...Object.entries(PROTOCOLS)]}
+  const tools =
+    !summary.value.cluster &&
+    html`<${Choice} label="Protocol" value=${chosen} options=${[["", "All"], ...Object.entries(PROTOCOLS)]}
     onChange=${(/** @type {string} */ to) => amend({ protocol: to, page: "" })} />`;
   return html`
     <${Heading} title="Clients" about=${topic ? `Those that read ${topic}.` : "Every publisher and consumer that is connected."} />
-    <${List} path="clients" query=${{ protocol: chosen, topic }} noun="clients" identify=${identify} tools=${tools}
+    <${List} path="clients" query=${{ protocol: chosen, topic }} noun="clients" sort="name" identify=${identify} tools=${tools}
       columns=${columns({ title: "Reads", look: "prose wide", cell: reads })}
       whenEmpty=${empty("No clients are connected", "Those that publish over HTTP are not listed.")} />`;
 }
@@ -80,7 +119,9 @@ export function Clients() {
 export function Consumers({ queue }) {
   /** @param {Client} client */
   const windowOf = ({ subscriptions }) => {
-    const size = subscriptions.find(({ topic, channel }) => topic === queue.topic && channel === queue.channel)?.window;
+    const size = subscriptions.find(
+      ({ topic, channel }) => topic === queue.topic && channel === queue.channel,
+    )?.window;
     return size === 0 ? badge("warn", "Not ready") : size ? number(size) : "No limit";
   };
   return html`<${List} title="Consumers" path="clients" query=${queue} noun="consumers" identify=${identify} sort="-in_flight"
@@ -99,7 +140,11 @@ export function ClientPage({ id }) {
   /** @type {import("../parts/table.js").Column<Subscription>[]} */
   const subscription = [
     { title: "Reads", look: "name", cell: source },
-    { title: "Window", look: "number", cell: ({ window }) => (window === null ? nothing() : number(window)) },
+    {
+      title: "Window",
+      look: "number",
+      cell: ({ window }) => (window === null ? nothing() : number(window)),
+    },
     { title: "In flight", look: "number", cell: (one) => number(one.in_flight) },
   ];
   return html`

@@ -7,7 +7,18 @@ import { readPairs } from "../lib/parse.js";
 import { go, link, ROOT } from "../lib/router.js";
 import { summary } from "../lib/summary.js";
 import { html } from "../lib/ui.js";
-import { badge, button, empty, Heading, nothing, notice, number, pendingPage, queueLink, vhost } from "../parts/basics.js";
+import {
+  badge,
+  button,
+  empty,
+  Heading,
+  nothing,
+  notice,
+  number,
+  pendingPage,
+  queueLink,
+  vhost,
+} from "../parts/basics.js";
 import { ask } from "../parts/dialog.js";
 import { List } from "../parts/table.js";
 
@@ -15,14 +26,20 @@ import { List } from "../parts/table.js";
 /** @typedef {import("../lib/types.js").Binding} Binding */
 
 /** @param {string} namespace @param {string} name */
-const pageOf = (namespace, name) => link(["exchanges", name], { namespace: namespace !== ROOT && namespace });
+const pageOf = (namespace, name) =>
+  link(["exchanges", name], { namespace: namespace !== ROOT && namespace });
 
 /** @param {string} namespace @param {string} name */
-const exchangeLink = (namespace, name) => (name ? html`<a href=${pageOf(namespace, name)}>${name}</a>` : html`<span class="dim">The default exchange</span>`);
+const exchangeLink = (namespace, name) =>
+  name
+    ? html`<a href=${pageOf(namespace, name)}>${name}</a>`
+    : html`<span class="dim">The default exchange</span>`;
 
 /** @param {Exchange} exchange */
 const features = ({ durable, auto_delete, internal }) =>
-  [durable ? "durable" : "transient", auto_delete && "auto-delete", internal && "internal"].filter(Boolean).join(", ");
+  [durable ? "durable" : "transient", auto_delete && "auto-delete", internal && "internal"]
+    .filter(Boolean)
+    .join(", ");
 
 /** @param {string[]} values @returns {[string, string][]} */
 const options = (...values) => values.map((value) => [value, value]);
@@ -32,14 +49,29 @@ const create = () =>
     title: "New exchange",
     fields: [
       { name: "exchange", label: "Name", required: true },
-      { name: "kind", label: "Type", options: options("direct", "topic", "fanout", "headers"), half: true },
+      {
+        name: "kind",
+        label: "Type",
+        options: options("direct", "topic", "fanout", "headers"),
+        half: true,
+      },
       vhostField(),
-      { name: "alternate", label: "Alternate exchange", placeholder: "None", hint: "It gets the messages that no binding fits." },
+      {
+        name: "alternate",
+        label: "Alternate exchange",
+        placeholder: "None",
+        hint: "It gets the messages that no binding fits.",
+      },
       { name: "durable", label: "Survives a restart", type: "checkbox", value: true },
     ],
     verb: "Create",
     async run({ namespace, exchange, kind, alternate, durable }) {
-      await change("POST", "exchange", { namespace, exchange }, { kind, durable: !!durable, alternate: alternate || undefined });
+      await change(
+        "POST",
+        "exchange",
+        { namespace, exchange },
+        { kind, durable: !!durable, alternate: alternate || undefined },
+      );
       return { done: `Created ${exchange}.`, next: () => go(pageOf(namespace, exchange)) };
     },
   });
@@ -66,11 +98,22 @@ const bind = ({ namespace, exchange, topic }) =>
       { name: "destination_kind", label: "To", options: options("queue", "exchange"), half: true },
       { name: "destination", label: "Named", value: topic, required: true, half: true },
       { name: "key", label: "Routing key" },
-      { name: "table", label: "Arguments", type: "textarea", placeholder: "x-match: all\ntenant: acme", hint: "For a headers exchange: one “name: value” a line." },
+      {
+        name: "table",
+        label: "Arguments",
+        type: "textarea",
+        placeholder: "x-match: all\ntenant: acme",
+        hint: "For a headers exchange: one “name: value” a line.",
+      },
     ],
     verb: "Bind",
     async run({ table, ...binding }) {
-      await change("POST", "binding", {}, { namespace, ...binding, arguments: readPairs(table, "Arguments") });
+      await change(
+        "POST",
+        "binding",
+        {},
+        { namespace, ...binding, arguments: readPairs(table, "Arguments") },
+      );
       return `Bound ${binding.destination} to ${binding.source}.`;
     },
   });
@@ -90,13 +133,38 @@ export function Bindings({ namespace, exchange, topic }) {
   const { create: may } = summary.value.may;
   /** @param {Binding} binding */
   const destination = ({ destination: name, destination_kind: kind }) =>
-    kind === "queue" ? queueLink({ namespace, topic: name }, name) : html`${exchangeLink(namespace, name)} ${badge("neutral", "exchange")}`;
+    kind === "queue"
+      ? queueLink({ namespace, topic: name }, name)
+      : html`${exchangeLink(namespace, name)} ${badge("neutral", "exchange")}`;
   /** @type {import("../parts/table.js").Column<Binding>[]} */
   const columns = [
-    exchange ? { title: "To", sort: "destination", look: "name", cell: destination } : { title: "From", sort: "source", look: "name", cell: ({ source }) => exchangeLink(namespace, source) },
-    { title: "Routing key", sort: "key", look: "prose", cell: ({ key }) => (key ? html`<code>${key}</code>` : nothing()) },
-    { title: "Arguments", look: "prose wide", cell: (one) => (Object.keys(one.arguments).length ? html`<code>${JSON.stringify(one.arguments)}</code>` : nothing()) },
-    may && { title: "", look: "number", cell: (one) => button("Unbind", () => unbind(one), "small bare") },
+    exchange
+      ? { title: "To", sort: "destination", look: "name", cell: destination }
+      : {
+          title: "From",
+          sort: "source",
+          look: "name",
+          cell: ({ source }) => exchangeLink(namespace, source),
+        },
+    {
+      title: "Routing key",
+      sort: "key",
+      look: "prose",
+      cell: ({ key }) => (key ? html`<code>${key}</code>` : nothing()),
+    },
+    {
+      title: "Arguments",
+      look: "prose wide",
+      cell: (one) =>
+        Object.keys(one.arguments).length
+          ? html`<code>${JSON.stringify(one.arguments)}</code>`
+          : nothing(),
+    },
+    may && {
+      title: "",
+      look: "number",
+      cell: (one) => button("Unbind", () => unbind(one), "small bare"),
+    },
   ];
   return html`<${List} title="Bindings" noun="bindings" path="bindings" query=${{ namespace, exchange, topic }} columns=${columns}
     tools=${may && button("New binding", () => bind({ namespace, exchange, topic }), "small", "add")}
@@ -105,11 +173,26 @@ export function Bindings({ namespace, exchange, topic }) {
 
 /** @type {import("../parts/table.js").Column<Exchange>[]} */
 const COLUMNS = [
-  { title: "Exchange", sort: "name", look: "name", cell: ({ namespace, name }) => html`${exchangeLink(namespace, name)}${vhost(namespace)}` },
+  {
+    title: "Exchange",
+    sort: "name",
+    look: "name",
+    cell: ({ namespace, name }) => html`${exchangeLink(namespace, name)}${vhost(namespace)}`,
+  },
   { title: "Type", sort: "kind", cell: ({ kind }) => badge("neutral", kind) },
   { title: "Features", look: "wide", cell: features },
-  { title: "Alternate", look: "prose wide", cell: ({ namespace, alternate }) => (alternate ? exchangeLink(namespace, alternate) : nothing()) },
-  { title: "Bindings", sort: "-bindings", look: "number", cell: ({ bindings }) => number(bindings) },
+  {
+    title: "Alternate",
+    look: "prose wide",
+    cell: ({ namespace, alternate }) =>
+      alternate ? exchangeLink(namespace, alternate) : nothing(),
+  },
+  {
+    title: "Bindings",
+    sort: "-bindings",
+    look: "number",
+    cell: ({ bindings }) => number(bindings),
+  },
 ];
 
 export const Exchanges = () => html`

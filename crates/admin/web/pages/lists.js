@@ -12,12 +12,18 @@ import { List } from "../parts/table.js";
 /** @typedef {import("../parts/table.js").Column<Row>[]} Columns */
 
 /** @param {Row} row */
-export const kindBadge = ({ kind }) => ({ stream: badge("violet", "stream"), dead_letters: badge("warn", "dead letters") })[String(kind)];
+export const kindBadge = ({ kind }) =>
+  ({ stream: badge("violet", "stream"), dead_letters: badge("warn", "dead letters") })[
+    String(kind)
+  ];
 
 /** @param {{path: string, noun: string, kind?: string, sort: string, columns: Columns, whenEmpty: unknown}} props */
 function Queues({ kind, whenEmpty, ...rest }) {
   const problems = place.use().query.show === "problems";
-  const tools = html`<${Choice} label="Show" value=${problems ? "problems" : ""} options=${[["", "All"], ["problems", "Needing attention"]]}
+  const tools = html`<${Choice} label="Show" value=${problems ? "problems" : ""} options=${[
+    ["", "All"],
+    ["problems", "Needing attention"],
+  ]}
     onChange=${(/** @type {string} */ show) => amend({ show, page: "" })} />`;
   return html`<${List} ...${rest} query=${{ kind, problems }} identify=${identify} tools=${tools}
     whenEmpty=${problems ? empty("Nothing needs attention") : whenEmpty} />`;
@@ -25,14 +31,24 @@ function Queues({ kind, whenEmpty, ...rest }) {
 
 /** @type {Columns} */
 const TOPICS = [
-  { title: "Topic", sort: "topic", look: "name", cell: (row) => html`${queueLink(row)} ${kindBadge(row)}` },
+  {
+    title: "Topic",
+    sort: "topic",
+    look: "name",
+    cell: (row) => html`${queueLink(row)} ${kindBadge(row)}`,
+  },
   ROW.status,
   ROW.trend,
   FIGURE.depth,
   FIGURE.oldest,
   FIGURE.in,
   FIGURE.out,
-  { title: "Channels", sort: "-channels", look: "number extra", cell: (row) => number(row.channels) },
+  {
+    title: "Channels",
+    sort: "-channels",
+    look: "number extra",
+    cell: (row) => number(row.channels),
+  },
   FIGURE.consumers,
 ];
 
@@ -55,7 +71,12 @@ const STORES = [
   ROW.status,
   { title: "Kept", sort: "-kept", look: "number", cell: (row) => number(row.kept) },
   FIGURE.in,
-  { title: "Since start", sort: "-message_count", look: "number wide", cell: (row) => number(row.message_count) },
+  {
+    title: "Since start",
+    sort: "-message_count",
+    look: "number wide",
+    cell: (row) => number(row.message_count),
+  },
 ];
 
 export const Stores = () => html`

@@ -16,7 +16,9 @@ export function Login() {
   const [way, setWay] = useState("password");
   const { onSubmit, busy, failure } = useSubmit(async (credentials) => {
     await logIn(credentials).catch((error) => {
-      throw error.status === 401 ? new Error(way === "token" ? "That token is not known." : "Wrong user name or password.") : error;
+      throw error.status === 401
+        ? new Error(way === "token" ? "That token is not known." : "Wrong user name or password.")
+        : error;
     });
     loginNeeded.set(false);
   });
@@ -27,12 +29,17 @@ export function Login() {
   return html`<main class="login"><form class="card stack" onSubmit=${onSubmit}>
     <div class="row spread">
       <div class="brand"><img src="static/icon.svg" alt="" width="30" height="30" /><h1>Weir</h1></div>
-      <${Choice} label="Log in with" value=${way} onChange=${setWay} options=${[["password", "Password"], ["token", "Token"]]} />
+      <${Choice} label="Log in with" value=${way} onChange=${setWay} options=${[
+        ["password", "Password"],
+        ["token", "Token"],
+      ]} />
     </div>
-    ${way === "token"
-      ? html`<${Input} key="token" name="token" label="Token or secret" type="password" required />`
-      : html`<${Input} name="user" label="User" autocomplete="username" required />
-          <${Input} name="password" label="Password" type="password" autocomplete="current-password" required />`}
+    ${
+      way === "token"
+        ? html`<${Input} key="token" name="token" label="Token or secret" type="password" required />`
+        : html`<${Input} name="user" label="User" autocomplete="username" required />
+          <${Input} name="password" label="Password" type="password" autocomplete="current-password" required />`
+    }
     ${failure}
     <button class="primary" aria-busy=${busy}>Log in</button>
   </form></main>`;
@@ -41,7 +48,13 @@ export function Login() {
 export function Session() {
   /** @type {import("../lib/api.js").Live<{user: string | null, auth: boolean}>} */
   const { data } = useLive("session", HERE, { every: Infinity });
-  const leave = () => act(() => change("DELETE", "session", HERE).then(() => ({ done: "", next: () => loginNeeded.set(true) })));
+  const leave = () =>
+    act(() =>
+      change("DELETE", "session", HERE).then(() => ({
+        done: "",
+        next: () => loginNeeded.set(true),
+      })),
+    );
   return html`<span class="who">${data && (data.auth ? data.user : "No login")}</span>
     ${data?.auth && html`<button class="bare" aria-label="Log out" title="Log out" onClick=${leave}>${icon("leave")}</button>`}`;
 }

@@ -6,7 +6,20 @@ import { bytes, count, exact, moment, plural } from "../lib/format.js";
 import { link } from "../lib/router.js";
 import { summary } from "../lib/summary.js";
 import { html } from "../lib/ui.js";
-import { badge, button, Card, empty, facts, Heading, nothing, notice, number, pendingPage, queueLink, when } from "../parts/basics.js";
+import {
+  badge,
+  button,
+  Card,
+  empty,
+  facts,
+  Heading,
+  nothing,
+  notice,
+  number,
+  pendingPage,
+  queueLink,
+  when,
+} from "../parts/basics.js";
 import { FIGURE, identify, ROW } from "../parts/columns.js";
 import { act, ask } from "../parts/dialog.js";
 import { figureTiles } from "../parts/history.js";
@@ -24,20 +37,26 @@ function health(node) {
 
 /** @param {Node} node */
 function software(node) {
-  const name = node.weir_version ? `Weir ${node.weir_version}` : node.version && `nsqd ${node.version}`;
+  const name = node.weir_version
+    ? `Weir ${node.weir_version}`
+    : node.version && `nsqd ${node.version}`;
   return html`${name || nothing()} ${node.out_of_date && badge("warn", "Out of date")}`;
 }
 
 /** A replica group's members, or nothing for a node on its own. @param {{node?: string}} props */
 function Replicas({ node }) {
   /** @type {import("../lib/api.js").Live<Group>} */
-  const { data: group } = useLive("group", node ? { node } : {});
+  const { data: group } = useLive("group", node ? { node } : {}, { optional: true });
   if (!group) return null;
   /** @type {import("../parts/table.js").Column<Group["members"][number]>[]} */
   const columns = [
     { title: "Member", look: "name", cell: ({ address }) => address },
     { title: "Role", cell: ({ role }) => badge(role === "leader" ? "accent" : "neutral", role) },
-    { title: "Status", cell: ({ reachable }) => (reachable ? badge("good", "Reachable") : badge("bad", "Unreachable")) },
+    {
+      title: "Status",
+      cell: ({ reachable }) =>
+        reachable ? badge("good", "Reachable") : badge("bad", "Unreachable"),
+    },
     { title: "Id", look: "wide", cell: ({ id }) => html`<code>${id}</code>` },
     { title: "Entries behind", look: "number", cell: ({ lag }) => number(lag) },
   ];
@@ -47,12 +66,35 @@ function Replicas({ node }) {
   <//>`;
 }
 
+/** A group that has lost a member still works, so nothing else would show it. */
+export function GroupWarning() {
+  /** @type {import("../lib/api.js").Live<Group>} */
+  const { data: group } = useLive("group", {}, { every: 5000, optional: true });
+  const lost =
+    group?.members.filter(({ reachable }) => !reachable).map(({ address }) => address) ?? [];
+  const words = `The replica group cannot reach ${lost.join(" or ")}. It needs most of its members to confirm a message.`;
+  return (
+    lost.length > 0 &&
+    notice("warn", words, html`<a class="button" href=${link(["nodes"])}>See the group</a>`)
+  );
+}
+
 /** A figure that only a node that has answered has. @param {import("../parts/table.js").Column<Node>} column */
-const ifKnown = (column) => column && { ...column, cell: (/** @type {Node} */ node) => (node.watched && node.reachable ? column.cell(node) : nothing()) };
+const ifKnown = (column) =>
+  column && {
+    ...column,
+    cell: (/** @type {Node} */ node) =>
+      node.watched && node.reachable ? column.cell(node) : nothing(),
+  };
 
 /** @type {import("../parts/table.js").Column<Node>[]} */
 const COLUMNS = [
-  { title: "Node", sort: "address", look: "name", cell: ({ address }) => html`<a href=${link(["nodes", address])}>${address}</a>` },
+  {
+    title: "Node",
+    sort: "address",
+    look: "name",
+    cell: ({ address }) => html`<a href=${link(["nodes", address])}>${address}</a>`,
+  },
   { title: "Status", cell: health },
   { title: "Host", sort: "hostname", look: "extra", cell: ({ hostname }) => hostname || nothing() },
   { title: "Runs", look: "wide", cell: software },
@@ -62,7 +104,9 @@ const COLUMNS = [
 
 export function Nodes() {
   const { cluster, counts, weir_nodes } = summary.value;
-  const about = cluster ? "Every node that was given by address, or that a lookupd lists." : "This node, and those that have registered with its lookupd.";
+  const about = cluster
+    ? "Every node that was given by address, or that a lookupd lists."
+    : "This node, and those that have registered with its lookupd.";
   return html`
     <${Heading} title="Nodes" about=${about} />
     ${!cluster && counts.nodes > 1 && notice("neutral", html`These pages show this node's queues. To see all nodes' together, run <code>weir admin</code>.`)}
@@ -73,14 +117,20 @@ export function Nodes() {
 
 /** @param {{node?: string}} query @param {boolean} draining */
 function drainButton(query, draining) {
-  if (draining) return button("Stop draining", () => act(() => change("DELETE", "drain", query).then(() => "The node takes messages again.")));
+  if (draining)
+    return button("Stop draining", () =>
+      act(() => change("DELETE", "drain", query).then(() => "The node takes messages again.")),
+    );
   const start = () =>
     ask({
       title: "Drain this node?",
       text: "It refuses every publish, and goes on delivering what it has. Once nothing is left, it can be retired.",
       verb: "Drain",
       danger: true,
-      run: () => change("POST", "drain", query).then(({ remaining }) => `Draining: ${plural(remaining, "message")} to go.`),
+      run: () =>
+        change("POST", "drain", query).then(
+          ({ remaining }) => `Draining: ${plural(remaining, "message")} to go.`,
+        ),
     });
   return button("Drain", start, "bad");
 }
@@ -100,13 +150,26 @@ export function NodePage({ address }) {
 
   /** @type {import("../parts/table.js").Column<import("../lib/types.js").Row>[]} */
   const columns = [
-    { title: "Topic", sort: "topic", look: "name", cell: (row) => html`${queueLink(row)} ${node.tombstoned.includes(row.topic) && badge("warn", "Tombstoned")}` },
+    {
+      title: "Topic",
+      sort: "topic",
+      look: "name",
+      cell: (row) =>
+        html`${queueLink(row)} ${node.tombstoned.includes(row.topic) && badge("warn", "Tombstoned")}`,
+    },
     !cluster && ROW.status,
     FIGURE.depth,
     FIGURE.in,
     FIGURE.out,
     FIGURE.consumers,
-    { title: "", look: "number", cell: (row) => row.may.admin && row.namespace === "/" && button("Tombstone", () => tombstone(row.topic, address), "small bare") },
+    {
+      title: "",
+      look: "number",
+      cell: (row) =>
+        row.may.admin &&
+        row.namespace === "/" &&
+        button("Tombstone", () => tombstone(row.topic, address), "small bare"),
+    },
   ];
   const answers = node.watched && node.reachable;
   return html`
@@ -122,13 +185,19 @@ export function NodePage({ address }) {
         ["Host", node.hostname],
         ["Runs", software(node)],
         ["NSQ TCP port", node.tcp_port > 0 && node.tcp_port],
-        ["Started", node.started_at && html`${when(node.started_at)}, on ${moment(node.started_at)}`],
+        [
+          "Started",
+          node.started_at && html`${when(node.started_at)}, on ${moment(node.started_at)}`,
+        ],
         ["Free disk", overview && bytes(overview.free_disk)],
         ["Clients", overview && count(overview.clients)],
         ["Tombstoned topics", node.tombstoned.join(", ")],
       ])}
     <//>
     ${node.weir && html`<${Replicas} node=${own.node} />`}
-    ${answers && html`<${List} title="Topics" noun="topics" path="watch/topics" query=${{ on: address, kind: "topic" }} sort="-depth"
-      columns=${columns} identify=${identify} whenEmpty=${empty("It has no topics")} />`}`;
+    ${
+      answers &&
+      html`<${List} title="Topics" noun="topics" path="watch/topics" query=${{ on: address, kind: "topic" }} sort="-depth"
+      columns=${columns} identify=${identify} whenEmpty=${empty("It has no topics")} />`
+    }`;
 }

@@ -24,12 +24,14 @@ function attention(problems, total) {
       ${total > problems.length && html`<a href=${link(["channels"], { show: "problems" })}>See all</a>`}
     </header>
     <ul class="problems">
-      ${problems.map((row) => html`<li key=${identify(row)}>
+      ${problems.map(
+        (row) => html`<li key=${identify(row)}>
         ${statusBadge(row)}
         <div>${queueLink(row)}<p>${STATUS[row.status].why?.(row)}</p></div>
         ${trend(row)}
         <a class="button" href=${linkTo(row)} tabindex="-1">Inspect</a>
-      </li>`)}
+      </li>`,
+      )}
     </ul>
   </section>`;
 }
@@ -38,13 +40,25 @@ export function Overview() {
   const { problems, counts, totals, cluster, warnings, may } = summary.value;
   /** @type {import("../lib/api.js").Live<import("../lib/types.js").List<Row>>} */
   const { data: busiest } = useLive("watch/channels", { sort: "-in_rate", limit: 6 });
-  const about = [cluster && plural(counts.nodes, "node"), plural(counts.topics, "topic"), plural(counts.channels, "channel"), plural(totals.consumers, "consumer")];
+  const about = [
+    cluster && plural(counts.nodes, "node"),
+    plural(counts.topics, "topic"),
+    plural(counts.channels, "channel"),
+    plural(totals.consumers, "consumer"),
+  ];
 
   function verdict() {
     if (problems.length) return attention(problems, counts.problems);
-    if (counts.topics + counts.stores) return !warnings.length && notice("good", html`<strong>All is well.</strong> No queue is stuck or falling behind.`);
+    if (counts.topics + counts.stores)
+      return (
+        !warnings.length &&
+        notice("good", html`<strong>All is well.</strong> No queue is stuck or falling behind.`)
+      );
     const command = `curl -d hello 'http://${cluster ? "NODE" : location.hostname}:4151/pub?topic=demo'`;
-    return !warnings.length && html`<div class="card">${empty("No topics yet", "A topic appears when a client first publishes or subscribes to it.", command)}</div>`;
+    return (
+      !warnings.length &&
+      html`<div class="card">${empty("No topics yet", "A topic appears when a client first publishes or subscribes to it.", command)}</div>`
+    );
   }
 
   return html`
@@ -54,8 +68,11 @@ export function Overview() {
     ${verdict()}
     ${figureTiles(totals)}
     <${Charts} />
-    ${!!busiest?.total && html`
+    ${
+      !!busiest?.total &&
+      html`
       <${Card} title="Busiest channels" tools=${html`<a href=${link(["channels"])}>All ${count(busiest.total)}</a>`}>
         <${Table} rows=${busiest.items} identify=${identify} columns=${[{ title: "Channel", look: "name", cell: queueLink }, ...CHANNEL]} />
-      <//>`}`;
+      <//>`
+    }`;
 }

@@ -12,24 +12,39 @@ import { logIn } from "./login.js";
 /** @typedef {{name: string, grants: Grant[], has_password: boolean, tokens: {id: string, created_at: number}[], fixed: boolean, clients: number}} User */
 
 /** @param {Grant} grant */
-const writeGrant = ({ right, pattern, vhost }) => `${right} ${pattern}${vhost ? ` in ${vhost}` : ""}`;
+const writeGrant = ({ right, pattern, vhost }) =>
+  `${right} ${pattern}${vhost ? ` in ${vhost}` : ""}`;
 
 /** @param {string} text @returns {Grant[]} */
 const readGrants = (text) =>
-  text.split(/\r?\n/).filter((line) => line.trim()).map((line) => {
-    const [, right, pattern, vhost] = line.match(/^\s*(read|write|admin)\s+(.+?)(?:\s+in\s+(.+?))?\s*$/i) ?? [];
-    if (!right) throw new Error(`“${line}” is not read, write or admin, and then a pattern.`);
-    return { right: right.toLowerCase(), pattern, vhost };
-  });
+  text
+    .split(/\r?\n/)
+    .filter((line) => line.trim())
+    .map((line) => {
+      const [, right, pattern, vhost] =
+        line.match(/^\s*(read|write|admin)\s+(.+?)(?:\s+in\s+(.+?))?\s*$/i) ?? [];
+      if (!right) throw new Error(`“${line}” is not read, write or admin, and then a pattern.`);
+      return { right: right.toLowerCase(), pattern, vhost };
+    });
 
 /** @param {User | undefined} user @param {boolean} [isFirst] */
 const edit = (user, isFirst) =>
   ask({
     title: user ? `User ${user.name}` : "New user",
-    text: isFirst && "The first user turns authentication on: from then on every client, of every protocol, must log in.",
+    text:
+      isFirst &&
+      "The first user turns authentication on: from then on every client, of every protocol, must log in.",
     fields: [
       !user && { name: "name", label: "Name", required: true, half: true },
-      { name: "password", label: "Password", type: "password", autocomplete: "new-password", placeholder: user ? "Unchanged" : "", required: isFirst, half: !user },
+      {
+        name: "password",
+        label: "Password",
+        type: "password",
+        autocomplete: "new-password",
+        placeholder: user ? "Unchanged" : "",
+        required: isFirst,
+        half: !user,
+      },
       {
         name: "grants",
         label: "Rights",
@@ -43,7 +58,12 @@ const edit = (user, isFirst) =>
     danger: isFirst,
     async run(form) {
       const name = user?.name ?? form.name;
-      await change("PUT", "user", { name }, { password: form.password || undefined, grants: readGrants(form.grants) });
+      await change(
+        "PUT",
+        "user",
+        { name },
+        { password: form.password || undefined, grants: readGrants(form.grants) },
+      );
       if (isFirst) await logIn({ user: name, password: form.password });
       return `Saved ${name}.`;
     },
@@ -74,7 +94,11 @@ const newToken = ({ name }) =>
     title: `New token for ${name}`,
     text: "A token gives a program this user's rights, on every protocol, until it is revoked.",
     verb: "Create",
-    run: () => change("POST", "token", { name }).then(({ token }) => ({ done: "", next: () => reveal(token) })),
+    run: () =>
+      change("POST", "token", { name }).then(({ token }) => ({
+        done: "",
+        next: () => reveal(token),
+      })),
   });
 
 /** @param {string} name @param {string} id */
@@ -90,7 +114,10 @@ const revoke = (name, id) =>
 /** @param {User} user */
 const tokens = ({ name, tokens: all }) =>
   all.length
-    ? all.map(({ id, created_at }) => html`<div class="row"><code>${id}</code><span class="dim">${when(created_at)}</span>${button("Revoke", () => revoke(name, id), "small bare")}</div>`)
+    ? all.map(
+        ({ id, created_at }) =>
+          html`<div class="row"><code>${id}</code><span class="dim">${when(created_at)}</span>${button("Revoke", () => revoke(name, id), "small bare")}</div>`,
+      )
     : nothing();
 
 /** @param {User} user */
@@ -101,10 +128,28 @@ const actions = (user) =>
 
 /** @type {import("../parts/table.js").Column<User>[]} */
 const COLUMNS = [
-  { title: "User", sort: "name", look: "name", cell: ({ name, has_password }) => html`<strong>${name}</strong> ${!has_password && badge("neutral", "no password")}` },
-  { title: "Rights", look: "prose", cell: ({ grants }) => (grants.length ? grants.map((grant) => html`<div><code>${writeGrant(grant)}</code></div>`) : nothing()) },
+  {
+    title: "User",
+    sort: "name",
+    look: "name",
+    cell: ({ name, has_password }) =>
+      html`<strong>${name}</strong> ${!has_password && badge("neutral", "no password")}`,
+  },
+  {
+    title: "Rights",
+    look: "prose",
+    cell: ({ grants }) =>
+      grants.length
+        ? grants.map((grant) => html`<div><code>${writeGrant(grant)}</code></div>`)
+        : nothing(),
+  },
   { title: "Tokens", look: "wide", cell: tokens },
-  { title: "Clients", sort: "-clients", look: "number wide", cell: ({ clients }) => number(clients) },
+  {
+    title: "Clients",
+    sort: "-clients",
+    look: "number wide",
+    cell: ({ clients }) => number(clients),
+  },
   { title: "", look: "number", cell: actions },
 ];
 

@@ -31,7 +31,8 @@ export function when(ms) {
 }
 
 /** @param {string} namespace */
-export const vhost = (namespace) => ![ROOT, STORES].includes(namespace) && html` ${badge("violet", namespace)}`;
+export const vhost = (namespace) =>
+  ![ROOT, STORES].includes(namespace) && html` ${badge("violet", namespace)}`;
 
 /** @param {import("../lib/types.js").Queue} queue */
 export const nameOf = ({ topic, channel }) => (channel ? `${topic} / ${channel}` : topic);
@@ -41,7 +42,8 @@ export const queueLink = (queue, text) =>
   html`<a href=${linkTo(queue)}>${text ?? nameOf(queue)}</a>${!text && vhost(queue.namespace)}`;
 
 /** @param {string} address */
-export const nodeLink = (address) => html`<a href=${link(["nodes", address], { node: "" })}>${address}</a>`;
+export const nodeLink = (address) =>
+  html`<a href=${link(["nodes", address], { node: "" })}>${address}</a>`;
 
 /**
  * @param {string} label
@@ -69,14 +71,15 @@ export function Heading({ title, crumbs = [], badges, about, children }) {
 /** @param {{title: string, tools?: View, children?: View}} props */
 export const Card = ({ title, tools, children }) =>
   html`<section class="card" aria-label=${title}>
-    <header><h2>${title}</h2>${tools && html`<div class="row">${tools}</div>`}</header>
+    <header><h2>${title}</h2>${tools}</header>
     ${children}
   </section>`;
 
 /** @param {"good" | "neutral" | "warn" | "bad"} tone @param {View} words @param {View} [actions] */
 export const notice = (tone, words, actions) =>
   html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : "status"}>
-    ${icon(tone)}<div><p class="words">${words}</p>${actions && html`<div class="row">${actions}</div>`}</div>
+    <div class="words">${icon(tone)}<p>${words}</p></div>
+    ${[actions].flat().some(Boolean) && html`<div class="row">${actions}</div>`}
   </div>`;
 
 /** @param {string} title @param {View} [advice] @param {string} [command] */
@@ -87,7 +90,10 @@ export const empty = (title, advice, command) =>
 export function pending({ error }) {
   if (!error) return html`<p class="loading">Loading…</p>`;
   const titles = { 403: "You may not see this", 404: "Not found" };
-  return empty(titles[/** @type {403} */ (error.status)] ?? "This could not be loaded", error.message);
+  return empty(
+    titles[/** @type {403} */ (error.status)] ?? "This could not be loaded",
+    error.message,
+  );
 }
 
 /**
@@ -116,7 +122,10 @@ export const facts = (all) =>
 
 /** Headers or arguments, as facts. @param {Record<string, unknown> | null | undefined} table @returns {[string, View][]} */
 export const entries = (table) =>
-  Object.entries(table ?? {}).map(([key, value]) => [key, html`<code>${typeof value === "string" ? value : JSON.stringify(value)}</code>`]);
+  Object.entries(table ?? {}).map(([key, value]) => [
+    key,
+    html`<code>${typeof value === "string" ? value : JSON.stringify(value)}</code>`,
+  ]);
 
 /** @param {{label: string, value: string, options: [string, View][], onChange: (value: string) => void}} props */
 export const Choice = ({ label, value, options, onChange }) =>

@@ -38,7 +38,9 @@ function hexDump(data, width) {
   const lines = [];
   for (let at = 0; at < data.length; at += width) {
     const line = data.subarray(at, at + width);
-    const chars = Array.from(line, (byte) => (byte > 31 && byte < 127 ? String.fromCharCode(byte) : "·"));
+    const chars = Array.from(line, (byte) =>
+      byte > 31 && byte < 127 ? String.fromCharCode(byte) : "·",
+    );
     lines.push(`${hex(at, 5)}  ${hexPairs(line).padEnd(width * 3)} ${chars.join("")}`);
   }
   return lines.join("\n");
@@ -86,11 +88,14 @@ export function Body({ data, size, name }) {
   const cut = data.length < size;
   const text = useMemo(() => asText(data, cut), [data]);
   const fault = useMemo(() => (text === undefined ? "" : jsonFault(text)), [text]);
-  const formats = text === undefined ? ["Hex", "Text"] : fault ? ["Text", "Hex"] : ["JSON", "Text", "Hex"];
+  const formats =
+    text === undefined ? ["Hex", "Text"] : fault ? ["Text", "Hex"] : ["JSON", "Text", "Hex"];
   const [format, setFormat] = useState(formats[0]);
   const shown = useMemo(() => {
     if (format === "Hex") return hexDump(data, innerWidth < 760 ? 8 : 16);
-    return format === "JSON" ? indented(text ?? "") : visible(text ?? new TextDecoder().decode(data));
+    return format === "JSON"
+      ? indented(text ?? "")
+      : visible(text ?? new TextDecoder().decode(data));
   }, [data, format]);
 
   function save() {

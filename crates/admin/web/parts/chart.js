@@ -7,7 +7,9 @@ import { clock } from "../lib/format.js";
 /** @typedef {{label: string, tone: string, values: Values}} Series */
 
 const [HEIGHT, TOP, BOTTOM, LEFT, RIGHT] = [150, 10, 128, 42, 4];
-const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
+const TIME_STEPS = [
+  1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200,
+];
 
 /** A round step of at least `least`. @param {number} least */
 function roundStep(least) {
@@ -16,15 +18,17 @@ function roundStep(least) {
 }
 
 /** The same in seconds. @param {number} least */
-const roundTime = (least) => TIME_STEPS.find((step) => step >= least) ?? 86400 * roundStep(least / 86400);
+const roundTime = (least) =>
+  TIME_STEPS.find((step) => step >= least) ?? 86400 * roundStep(least / 86400);
 
 /**
  * A line with a break at each gap, and the area under it.
  * @param {Values} values
  * @param {(index: number) => number} x
  * @param {(value: number) => number} y
+ * @param {boolean} [washed]
  */
-function trace(values, x, y) {
+function trace(values, x, y, washed = true) {
   let [line, area] = ["", ""];
   values.forEach((value, index) => {
     if (value === null) return;
@@ -34,7 +38,7 @@ function trace(values, x, y) {
     line += first ? `M${point}h0` : `L${point}`;
     area += `${first ? `M${across} ${floor}` : ""}L${point}${last ? `V${floor}z` : ""}`;
   });
-  return html`<path class="wash" d=${area} /><path class="trace" d=${line} />`;
+  return html`${washed && html`<path class="wash" d=${area} />`}<path class="trace" d=${line} />`;
 }
 
 /** @param {Values} values */
@@ -44,8 +48,12 @@ const highest = (values) => Math.max(0, ...values.map((value) => value ?? 0));
 export function sparkline(values, tone = "accent") {
   const top = highest(values) || 1;
   const step = 84 / Math.max(1, values.length - 1);
-  return html`<svg class="spark ${tone}" viewBox="0 0 84 22" aria-hidden="true">
-    ${trace(values, (index) => index * step, (value) => 21 - (value / top) * 20)}
+  return html`<svg class="spark ${highest(values) ? tone : "flat"}" viewBox="0 0 84 22" aria-hidden="true">
+    ${trace(
+      values,
+      (index) => index * step,
+      (value) => 21 - (value / top) * 20,
+    )}
   </svg>`;
 }
 
@@ -86,7 +94,8 @@ export function Chart({ title, times, series, format, axis, seconds, cursor, onC
 
   /** @param {PointerEvent} event */
   function point(event) {
-    const share = (event.clientX - (plot.current?.getBoundingClientRect().left ?? 0) - LEFT) / across;
+    const share =
+      (event.clientX - (plot.current?.getBoundingClientRect().left ?? 0) - LEFT) / across;
     onCursor(Math.round(Math.min(1, Math.max(0, share)) * (times.length - 1)));
   }
   const at = cursor !== null && cursor < times.length ? cursor : null;
@@ -105,15 +114,23 @@ export function Chart({ title, times, series, format, axis, seconds, cursor, onC
     </figcaption>
     <svg class="plot" ref=${plot} role="img" aria-label="${title}: at most ${format(peak)}"
       onPointerMove=${point} onPointerDown=${point} onPointerLeave=${() => onCursor(null)}>
-      ${width > 0 && html`
-        ${[0, step, 2 * step, 3 * step].map((value) => html`
+      ${
+        width > 0 &&
+        html`
+        ${[0, step, 2 * step, 3 * step].map(
+          (value) => html`
           <path class="rule" d="M${LEFT} ${Math.round(y(value)) + 0.5}h${across}" />
-          <text x=${LEFT - 7} y=${y(value) + 4} text-anchor="end">${axis(value)}</text>`)}
+          <text x=${LEFT - 7} y=${y(value) + 4} text-anchor="end">${axis(value)}</text>`,
+        )}
         ${ticks.map((time) => html`<text x=${xAt(time)} y=${HEIGHT - 5} text-anchor="middle">${clock(time, every < 60000)}</text>`)}
-        ${series.toReversed().map(({ tone, values }) => html`<g class=${tone}>${trace(values, x, y)}</g>`)}
-        ${at !== null && html`
+        ${series.map(({ tone, values }, index) => (!index || highest(values) > 0) && html`<g class=${tone}>${trace(values, x, y, !index)}</g>`).reverse()}
+        ${
+          at !== null &&
+          html`
           <path class="cursor" d="M${x(at)} ${TOP}V${BOTTOM}" />
-          ${series.map(({ tone, values }) => values[at] !== null && html`<circle class=${tone} cx=${x(at)} cy=${y(values[at])} r="3.5" />`)}`}`}
+          ${series.map(({ tone, values }) => values[at] !== null && html`<circle class=${tone} cx=${x(at)} cy=${y(values[at])} r="3.5" />`)}`
+        }`
+      }
     </svg>
   </figure>`;
 }

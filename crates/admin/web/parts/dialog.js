@@ -42,7 +42,10 @@ const toasts = new Shared(/** @type {View[]} */ ([]));
 function toast(tone, text) {
   const shown = notice(tone, text);
   toasts.set([...toasts.value.slice(-2), shown]);
-  setTimeout(() => toasts.set(toasts.value.filter((other) => other !== shown)), tone === "good" ? 4000 : 12000);
+  setTimeout(
+    () => toasts.set(toasts.value.filter((other) => other !== shown)),
+    tone === "good" ? 4000 : 12000,
+  );
 }
 
 /** @param {unknown} error */
@@ -50,7 +53,8 @@ const reason = (error) => (error instanceof Error ? error.message : String(error
 
 /** @param {Outcome} outcome */
 async function finish(outcome) {
-  const { done, warning, next } = typeof outcome === "string" ? { done: outcome, warning: "", next: undefined } : outcome;
+  const { done, warning, next } =
+    typeof outcome === "string" ? { done: outcome, warning: "", next: undefined } : outcome;
   // The server would otherwise show the old figures until its next sample.
   await get("watch/summary", { fresh: true }).catch(() => {});
   close();
@@ -63,7 +67,8 @@ async function finish(outcome) {
 export const act = (run) => run().then(finish, (error) => toast("bad", reason(error)));
 
 /** @param {Question} question */
-export const ask = (question) => overlay.set(html`<${Modal} label=${question.title}><${Form} ...${question} /><//>`);
+export const ask = (question) =>
+  overlay.set(html`<${Modal} label=${question.title}><${Form} ...${question} /><//>`);
 
 export const Overlays = () =>
   html`${overlay.use()}<div class="toasts" aria-live="polite">${toasts.use()}</div>`;
@@ -84,11 +89,21 @@ export function Modal({ label, look, children }) {
 /** @param {Field} field */
 export function Input({ label, type = "text", options, value, hint, half, ...rest }) {
   const id = useId();
-  const common = { id, autocomplete: "off", spellcheck: false, autocapitalize: "off", "aria-describedby": hint && `${id}-hint`, ...rest };
+  const common = {
+    id,
+    autocomplete: "off",
+    spellcheck: false,
+    autocapitalize: "off",
+    "aria-describedby": hint && `${id}-hint`,
+    ...rest,
+  };
   function control() {
-    if (options) return html`<select ...${common}>${options.map(([key, text]) => html`<option value=${key} selected=${key === value}>${text}</option>`)}</select>`;
-    if (type === "textarea") return html`<textarea ...${common} rows="5" defaultValue=${value ?? ""} />`;
-    if (type === "checkbox") return html`<input ...${common} type="checkbox" defaultChecked=${value} />`;
+    if (options)
+      return html`<select ...${common}>${options.map(([key, text]) => html`<option value=${key} selected=${key === value}>${text}</option>`)}</select>`;
+    if (type === "textarea")
+      return html`<textarea ...${common} rows="5" defaultValue=${value ?? ""} />`;
+    if (type === "checkbox")
+      return html`<input ...${common} type="checkbox" defaultChecked=${value} />`;
     return html`<input ...${common} type=${type} defaultValue=${value ?? ""} />`;
   }
   return html`<div class="field ${half ? "half" : ""} ${type === "checkbox" ? "check" : ""}">
@@ -107,7 +122,9 @@ export function useSubmit(run) {
     event.preventDefault();
     if (busy) return;
     setState({ busy: true, failure: "" });
-    const values = Object.fromEntries(Array.from(new FormData(event.target), ([key, value]) => [key, String(value)]));
+    const values = Object.fromEntries(
+      Array.from(new FormData(event.target), ([key, value]) => [key, String(value)]),
+    );
     setState({ busy: false, failure: await run(values).then(() => "", reason) });
   }
   return { onSubmit, busy, failure: failure && notice("bad", failure) };

@@ -8,6 +8,7 @@ import { age, Choice, tiles } from "./basics.js";
 import { Chart } from "./chart.js";
 
 const RANGES = ["5m", "1h", "24h"];
+const FEWEST_POINTS = 30;
 
 /** @param {import("../lib/types.js").Figures} figures */
 export const figureTiles = (figures) =>
@@ -20,15 +21,35 @@ export const figureTiles = (figures) =>
     ["Oldest", age(figures.oldest_age_ms)],
   ]);
 
-/** @param {{queue?: import("../lib/types.js").Queue}} props */
-export function Charts({ queue }) {
+/** @param {{queue?: import("../lib/types.js").Queue, isLog?: boolean}} props Nothing waits in a log. */
+export function Charts({ queue, isLog }) {
   const range = RANGES.find((known) => known === place.value.query.range) ?? RANGES[0];
   const [cursor, onCursor] = useState(/** @type {number | null} */ (null));
   /** @type {import("../lib/api.js").Live<import("../lib/types.js").History>} */
   const { data } = useLive("watch/history", { ...queue, range });
-  const times = data?.series.depth.map((_, index) => data.start_at + index * data.step_ms) ?? [Date.now()];
+  // A history that is shorter than the range still fills the chart.
+  const { depth = [] } = data?.series ?? {};
+  const first = Math.max(
+    0,
+    Math.min(
+      depth.findIndex((value) => value !== null),
+      depth.length - FEWEST_POINTS,
+    ),
+  );
+  const times = data
+    ? depth.map((_, index) => data.start_at + index * data.step_ms).slice(first)
+    : [Date.now()];
   /** @param {string} label @param {string} tone @param {string} field */
-  const line = (label, tone, field) => ({ label, tone, values: data?.series[field] ?? [] });
+  const line = (label, tone, field) => ({
+    label,
+    tone,
+    values: data?.series[field]?.slice(first) ?? [],
+  });
+  const rates = [
+    line("In", "blue", "in_rate"),
+    line("Finished", "good", "out_rate"),
+    line("Retried", "bad", "retry_rate"),
+  ];
   const common = { times, cursor, onCursor, axis: compact };
   return html`<section class="stack" aria-label="History">
     <div class="row spread">
@@ -37,12 +58,20 @@ export function Charts({ queue }) {
     </div>
     <div class="charts">
       <${Chart} ...${common} title="Messages a second" format=${rate}
-        series=${[line("In", "accent", "in_rate"), line("Finished", "good", "out_rate"), line("Retried", "bad", "retry_rate")]} />
-      <${Chart} ...${common} title="Depth" format=${count}
-        series=${[line("Waiting", "violet", "depth"), line("In flight", "accent", "in_flight"), line("Delayed", "neutral", "delayed")]} />
-      ${(!data || data.series.oldest_age) && html`
+        series=${isLog ? rates.slice(0, 1) : rates} />
+      ${
+        !isLog &&
+        html`
+        <${Chart} ...${common} title="Depth" format=${count}
+          series=${[line("Waiting", "violet", "depth"), line("In flight", "accent", "in_flight"), line("Delayed", "neutral", "delayed")]} />`
+      }
+      ${
+        !isLog &&
+        (!data || data.series.oldest_age) &&
+        html`
         <${Chart} ...${common} title="Oldest message" format=${span} axis=${(/** @type {number} */ s) => span(s).replace(" ", "")} seconds
-          series=${[line("Age", "warn", "oldest_age")]} />`}
+          series=${[line("Age", "warn", "oldest_age")]} />`
+      }
     </div>
   </section>`;
 }

@@ -9,7 +9,11 @@ import { Palette } from "./palette.js";
 
 /** @param {Section[]} sections */
 export function showPalette(sections) {
-  const pages = sections.map(({ title, path }) => ({ text: title, kind: "page", href: link([path]) }));
+  const pages = sections.map(({ title, path }) => ({
+    text: title,
+    kind: "page",
+    href: link([path]),
+  }));
   overlay.set(html`<${Palette} pages=${pages} />`);
 }
 
@@ -31,7 +35,9 @@ export function showKeys(sections) {
 
 /** @param {number} step */
 function moveFocus(step) {
-  const rows = [...document.querySelectorAll("main :is(tbody tr:has(a, button), .problems li, summary)")];
+  const rows = [
+    ...document.querySelectorAll("main :is(tbody tr:has(a, button), .problems li, summary)"),
+  ];
   const at = rows.findIndex((row) => row.contains(document.activeElement));
   const row = rows[Math.min(rows.length - 1, Math.max(0, at + step))];
   const target = row?.matches("summary") ? row : row?.querySelector("a, button");
@@ -47,9 +53,12 @@ export function listenForKeys(sections) {
     const afterG = previous === "g";
     previous = "";
     if (overlay.value) return;
-    if (ctrlKey || metaKey || altKey) return key === "k" && !altKey ? () => showPalette(sections) : undefined;
+    if (ctrlKey || metaKey || altKey)
+      return key === "k" && !altKey ? () => showPalette(sections) : undefined;
     if (target instanceof HTMLElement && target.matches("input, textarea, select")) {
-      return key === "ArrowDown" && target.matches("[type=search]") ? () => moveFocus(1) : undefined;
+      return key === "ArrowDown" && target.matches("[type=search]")
+        ? () => moveFocus(1)
+        : undefined;
     }
     const section = afterG && sections.find((other) => other.key === key);
     if (section) return () => go(link([section.path]));

@@ -14,18 +14,30 @@ export function Palette({ pages }) {
   const [q, setQ] = useState("");
   const [chosen, setChosen] = useState(0);
   /** @param {string | false} path @returns {any[]} */
-  const useMatches = (path) => useLive(q !== "" && path, { q, limit: 6 }, { every: Infinity }).data?.items ?? [];
+  const useMatches = (path) =>
+    useLive(q !== "" && path, { q, limit: 6 }, { every: Infinity }).data?.items ?? [];
   const queues = [...useMatches("watch/topics"), ...useMatches("watch/channels")];
   const exchanges = useMatches(!summary.value.cluster && "exchanges");
   /** @type {Found[]} */
   const all = [
-    ...queues.map((row) => ({ text: nameOf(row), kind: row.kind.replace("_", " "), href: linkTo(row) })),
-    ...exchanges.map(({ name, namespace }) => ({ text: name, kind: "exchange", href: link(["exchanges", name], { namespace }) })),
+    ...queues.map((row) => ({
+      text: nameOf(row),
+      kind: row.kind.replace("_", " "),
+      href: linkTo(row),
+    })),
+    ...exchanges.map(({ name, namespace }) => ({
+      text: name,
+      kind: "exchange",
+      href: link(["exchanges", name], { namespace }),
+    })),
     ...pages,
   ];
   // The answers to what was typed before may still be here.
   const found = all.filter(({ text }) => text.toLowerCase().includes(q.toLowerCase()));
-  useEffect(() => document.getElementById(`found-${chosen}`)?.scrollIntoView({ block: "nearest" }), [chosen]);
+  useEffect(
+    () => document.getElementById(`found-${chosen}`)?.scrollIntoView({ block: "nearest" }),
+    [chosen],
+  );
 
   /** @param {Found | undefined} item */
   function open(item) {
@@ -53,10 +65,12 @@ export function Palette({ pages }) {
     <input role="combobox" aria-expanded="true" aria-controls="found" aria-activedescendant="found-${chosen}" aria-label="Go to"
       placeholder="Go to a topic, channel, exchange or page" spellcheck=${false} onInput=${onInput} onKeyDown=${onKeyDown} />
     <ul id="found" role="listbox">
-      ${found.map((item, index) => html`
+      ${found.map(
+        (item, index) => html`
         <li id="found-${index}" role="option" aria-selected=${index === chosen} onClick=${() => open(item)}>
           <span>${item.text}</span><span class="dim">${item.kind}</span>
-        </li>`)}
+        </li>`,
+      )}
       ${!found.length && html`<li class="dim">Nothing has such a name.</li>`}
     </ul>
   <//>`;

@@ -27,7 +27,8 @@ import { icon } from "./icons.js";
 export function Table({ columns, rows, identify, sort = "", onSort }) {
   const shown = columns.filter((column) => !!column);
   const headings = shown.map(({ title, look, sort: first }) => {
-    if (!first || !onSort) return html`<th scope="col" class=${look}>${title || html`<span class="unseen">Actions</span>`}</th>`;
+    if (!first || !onSort)
+      return html`<th scope="col" class=${look}>${title || html`<span class="unseen">Actions</span>`}</th>`;
     const field = first.replace("-", "");
     const order = sort === field ? "ascending" : sort === `-${field}` ? "descending" : undefined;
     const next = order ? (order === "ascending" ? `-${field}` : field) : first;
@@ -70,13 +71,24 @@ function Search({ label, value, onSearch }) {
  * @param {View} [props.tools]
  * @param {View} props.whenEmpty
  */
-export function List({ path, query, noun, title, columns, identify, sort: usual, tools, whenEmpty }) {
+export function List({
+  path,
+  query,
+  noun,
+  title,
+  columns,
+  identify,
+  sort: usual,
+  tools,
+  whenEmpty,
+}) {
   const [prefix, limit] = title ? [`${noun}-`, 10] : ["", 50];
   const given = place.use().query;
   const [q, sort] = [given[`${prefix}q`] ?? "", given[`${prefix}sort`] ?? usual];
   const page = Math.max(0, Number.parseInt(given[`${prefix}page`]) - 1 || 0);
   const turnTo = (/** @type {number} */ to) => amend({ [`${prefix}page`]: to > 0 && to + 1 });
-  const set = (/** @type {string} */ key) => (/** @type {string} */ value) => amend({ [prefix + key]: value, [`${prefix}page`]: "" });
+  const set = (/** @type {string} */ key) => (/** @type {string} */ value) =>
+    amend({ [prefix + key]: value, [`${prefix}page`]: "" });
 
   /** @type {import("../lib/api.js").Live<import("../lib/types.js").List<T>>} */
   const live = useLive(path, { ...query, q, sort, limit, offset: page * limit });
@@ -94,15 +106,18 @@ export function List({ path, query, noun, title, columns, identify, sort: usual,
     <header>
       ${title && html`<h2>${title} <span class="faint">${total > 0 && exact(total)}</span></h2>`}
       ${(!title || q || total > limit) && html`<${Search} label="Search ${noun}" value=${q} onSearch=${set("q")} />`}
-      ${tools && html`<div class="row">${tools}</div>`}
+      ${tools}
     </header>
     ${content()}
-    ${total > limit && html`<footer class="row spread">
+    ${
+      total > limit &&
+      html`<footer class="row spread">
       <span>${exact(page * limit + 1)}–${exact(Math.min(total, (page + 1) * limit))} of ${exact(total)}</span>
       <div class="row">
         <button class="small" disabled=${!page} onClick=${() => turnTo(page - 1)}>Previous</button>
         <button class="small" disabled=${page >= last} onClick=${() => turnTo(page + 1)}>Next</button>
       </div>
-    </footer>`}
+    </footer>`
+    }
   </section>`;
 }

@@ -1,6 +1,5 @@
 use super::*;
 use crate::watch::history::{DEPTH, Range};
-use crate::watch::queue::Status;
 use crate::watch::sample::NodeSample;
 
 /// A board, sampled every two seconds.
@@ -67,8 +66,8 @@ fn each_kind_of_trouble_gets_its_verdict() {
     use Status::*;
     assert_eq!(verdicts(|_| (levels(0, 1), [7, 7, 0])), [Idle, Idle]);
     assert_eq!(verdicts(|n| (levels(3, 1), [n * 9, n * 9, 0])), [Ok, Ok]);
-    assert_eq!(verdicts(|_| (levels(5, 1), [5, 0, 0])), [Idle, Stuck]);
-    assert_eq!(verdicts(|_| (levels(5, 0), [5, 0, 0])), [Idle, Unattended]);
+    assert_eq!(verdicts(|_| (levels(5, 1), [5, 0, 0])), [Waiting, Stuck]);
+    assert_eq!(verdicts(|_| (levels(5, 0), [5, 0, 0])), [Waiting, Unattended]);
     assert_eq!(verdicts(|n| (levels(n as u64 * 90, 1), [n * 100, n * 10, 0])), [Ok, Behind]);
     assert_eq!(verdicts(|_| (Levels { paused: true, ..levels(0, 1) }, [0; 3])), [Paused, Paused]);
     assert_eq!(verdicts(|_| (Levels { paused: true, ..levels(5, 1) }, [0; 3])), [Held, Held]);
@@ -130,4 +129,15 @@ fn histories_are_bounded_and_trouble_still_gets_one() {
     let poisoned = topic("t", Levels { most_attempts: 9, ..levels(1, 1) }, [0; 3]);
     rig.sample(vec![node("a", busy().chain([poisoned]).collect())], &[]);
     assert!(rig.channel().history.is_some());
+}
+
+#[test]
+fn work_on_one_node_does_not_hide_a_stall_on_another() {
+    let mut rig = Rig::default();
+    for n in 0..20 {
+        let busy = node("a", vec![topic("t", levels(0, 3), [n * 9, n * 9, 0])]);
+        rig.sample(vec![busy, node("b", vec![topic("t", levels(5, 0), [5, 0, 0])])], &[]);
+    }
+    assert_eq!(rig.channel().status, Status::Unattended);
+    assert_eq!(&*rig.channel().slowest().unwrap().node, "b");
 }
