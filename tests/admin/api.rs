@@ -45,6 +45,7 @@ fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
         ("DELETE channel?topic=t", "", 400, "channel is required"),
         ("DELETE namespace", "", 400, "namespace is required"),
         ("GET topic?topic=u", "", 404, "there is no topic \"u\""),
+        ("POST purge?topic=t&channel=d", "", 404, "try \"c\""),
         ("POST topic?topic=u&namespace=v", "", 404, "there is no namespace"),
         ("POST topic?topic=", "", 400, "is not a name"),
         ("POST channel?topic=u&channel=a+b", "", 400, "not a channel's name"),

@@ -9,7 +9,7 @@ fn rabbitmqs() -> Value {
         "rabbit_version": "4.1.0",
         "users": [{"name": "ann", "password_hash": "x", "tags": ["administrator"]}],
         "parameters": [],
-        "vhosts": [{"name": "/"}, {"name": "shop", "metadata": {"description": ""}}],
+        "vhosts": [{"name": "/"}, {"name": "shop", "metadata": {"default_queue_type": "quorum"}}],
         "queues": [
             {"vhost": "shop", "name": "orders", "durable": true, "auto_delete": false,
              "arguments": {"x-queue-type": "quorum", "x-message-ttl": 60000}},
@@ -43,9 +43,12 @@ fn rabbitmqs_file_is_imported_and_what_is_left_out_is_named() {
     );
     let mut import = weir.operate_with_input("definitions import -", file.as_bytes());
     assert_eq!(import.succeeds(), format!("created {created}"));
-    for left_out in
-        ["\"users\" is not imported", "\"later\" and its bindings", "\"ha-mode\" is left out"]
-    {
+    for left_out in [
+        "\"users\" is not imported",
+        "\"later\" and its bindings",
+        "\"ha-mode\" is left out",
+        "classic, not quorum",
+    ] {
         assert!(import.read("stderr").contains(left_out), "{left_out}");
     }
 
@@ -106,6 +109,7 @@ fn a_file_with_one_fault_changes_nothing() {
     let before = weir.api("GET definitions", "");
     for (place, value, cause) in [
         ("/queues/0/arguments/x-message-ttl", json!("1m"), "topic \"orders\": "),
+        ("/queues/0/durable", json!("yes"), "expected a boolean at line 1 column"),
         ("/queues/1/name", json!("orders"), "has it twice"),
         ("/queues/1/vhost", json!("nowhere"), "there is no namespace"),
         ("/exchanges/0/vhost", json!("/"), "is not the same"),

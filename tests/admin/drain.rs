@@ -14,7 +14,7 @@ fn a_drain_outlasts_a_restart_and_ends_when_consumers_have_everything() {
     first.signal(Signal::INT).fails_with("goes on draining");
     weir.restart();
     assert_eq!(weir.post("/pub?topic=t", "b").error(), "503 DRAINING");
-    assert!(weir.connect().send_with("PUB t", "b").error().contains("draining"));
+    assert_eq!(weir.connect().send_with("PUB t", "b").fatal(), "E_PUB_FAILED");
 
     let mut second = weir.operate("drain");
     let mut reader = weir.subscribe("t", "c", 1);

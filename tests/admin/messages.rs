@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Weir, wait_until};
+use crate::support::{Frame, Weir, wait_until};
 
 #[test]
 fn a_poison_message_is_found_dead_lettered_and_redriven_across_a_kill() {
@@ -74,10 +74,11 @@ fn dead_letters_that_share_a_topic_are_paged_and_redriven_by_channel() {
 fn a_cap_takes_pipelined_publishes_one_by_one_and_a_batch_whole() {
     let weir = Weir::start();
     weir.operate("policy set p --topic * --max-length 3").succeeds();
-    assert!(weir.connect().send_mpub("t", &["a", "b", "c", "d"]).error().contains("is full"));
+    let refusal = weir.connect().send_mpub("t", &["a", "b", "c", "d"]).frame();
+    assert!(matches!(refusal, Frame::Error(text) if text.contains("topic \"t\" is full")));
     let mut publisher = weir.connect();
     publisher.send(b"PUB t\n\0\0\0\x01x".repeat(5)).ok().ok().ok();
-    assert!(publisher.fatal().starts_with("E_PUB_FAILED"));
+    assert_eq!(publisher.fatal(), "E_PUB_FAILED");
     assert_eq!(weir.post("/pub?topic=t", "x").error(), "503 TOPIC_FULL");
     assert_eq!(weir.ask("POST messages?topic=t", json!({"body": "x"})).error(), "503 TOPIC_FULL");
     weir.operate("policy delete p").succeeds();

@@ -13,7 +13,10 @@ fn a_full_queue_refuses_only_the_messages_that_do_not_fit() {
     let refused: Vec<_> = results.iter().map(|result| result.is_error).collect();
     assert_eq!(refused, [false, false, false, true, false]);
     assert!(results[3].error.contains("is full"), "{}", results[3].error);
-    assert_eq!([client.drain("small"), client.drain("other")], [["a", "c"], ["b", "e"]]);
+    assert_eq!(
+        [client.drain("small"), client.drain("other")],
+        [["a 1 1", "c 2 1"], ["b 1 1", "e 2 1"]]
+    );
 }
 
 #[test]

@@ -15,6 +15,7 @@ use super::problem::{Problem, Result};
 use crate::Node;
 
 const MAX_BODY_MIB: u64 = 32;
+const MOST_SUGGESTED: usize = 5;
 
 pub(super) struct Call<'a> {
     pub node: &'a Node,
@@ -117,10 +118,17 @@ impl Target<'_> {
         let topic = self.topic(engine)?;
         let find = |name| {
             engine.channel(topic, name).ok_or_else(|| {
-                Problem::missing(
-                    "CHANNEL_NOT_FOUND",
-                    format_args!("channel {name:?} on topic {:?}", self.topic),
-                )
+                let others =
+                    engine.topic_stats(topic, None).into_iter().flat_map(|stats| stats.channels);
+                let others: Vec<_> =
+                    others.take(MOST_SUGGESTED).map(|other| format!("{:?}", other.name)).collect();
+                let others = if others.is_empty() {
+                    "it has none".into()
+                } else {
+                    format!("try {}", others.join(", "))
+                };
+                let what = format_args!("channel {name:?} on topic {:?}; {others}", self.topic);
+                Problem::missing("CHANNEL_NOT_FOUND", what)
             })
         };
         Ok((topic, self.channel.map(find).transpose()?))

@@ -14,7 +14,7 @@ use super::call::Call;
 use super::definitions::Declaration;
 use super::list::row;
 use super::policies::{self, Kept};
-use super::problem::Result;
+use super::problem::{Problem, Result};
 
 #[derive(Serialize)]
 pub(super) struct TopicRow {
@@ -156,9 +156,16 @@ pub(super) async fn shown(call: &Call<'_>) -> (Vec<TopicStats>, Now) {
 }
 
 pub(super) async fn list(call: Call<'_>) -> Result<Response> {
-    let wanted = call.choice("kind", &["topic", "stream", "store"].map(|kind| (kind, kind)))?;
+    const KINDS: [&str; 3] = ["topic", "stream", "store"];
+    let wanted: Vec<_> = call.get("kind").map_or(KINDS.into(), |kinds| kinds.split(',').collect());
+    if let Some(other) = wanted.iter().find(|kind| !KINDS.contains(kind)) {
+        return Err(Problem::invalid(format_args!(
+            "kind must be among {}, not {other:?}",
+            KINDS.join(", ")
+        )));
+    }
     let (topics, now) = shown(&call).await;
-    let topics = topics.iter().filter(|topic| wanted.is_none_or(|wanted| wanted == kind(topic)));
+    let topics = topics.iter().filter(|topic| wanted.contains(&kind(topic)));
     call.listing()?.page(topics.map(|topic| TopicRow::of(topic, now)).collect())
 }
 

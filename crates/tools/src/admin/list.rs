@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::client::{Admin, Query, items};
 use super::table::{Column, table};
-use super::{Namespace, policy};
+use super::{Namespace, STORES, policy};
 
 /// List topics, channels, clients or anything else that a node has
 #[derive(Debug, clap::Args)]
@@ -116,7 +116,12 @@ impl Kind {
 
     /// Prints all that `query` leaves.
     pub async fn print(self, admin: &Admin, query: Query) -> anyhow::Result<()> {
-        let query = query.with("kind", matches!(self, Self::Stores).then_some("store"));
+        let kinds = match self {
+            Self::Topics => Some("topic,stream"),
+            Self::Stores => Some("store"),
+            _ => None,
+        };
+        let query = query.with("kind", kinds);
         let rows = &admin.open()?.get(self.path(), &query).await?["items"];
         admin.print(rows, || self.table(items(rows)))
     }
@@ -129,7 +134,11 @@ fn subscription(to: &Value) -> Value {
 
 impl List {
     pub async fn run(self) -> anyhow::Result<()> {
+        let kind = match self.kind {
+            Kind::Topics if self.namespace.name() == Some(STORES) => Kind::Stores,
+            kind => kind,
+        };
         let query = self.namespace.query().with("q", self.search).with("sort", self.sort);
-        self.kind.print(&self.admin, query.with("topic", self.topic).and("limit", self.count)).await
+        kind.print(&self.admin, query.with("topic", self.topic).and("limit", self.count)).await
     }
 }

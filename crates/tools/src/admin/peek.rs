@@ -90,15 +90,16 @@ impl Browse {
     }
 }
 
-const COLUMNS: [Column; 9] = [
+const COLUMNS: [Column; 10] = [
     ("OFFSET", "offset"),
     ("STATE", "state"),
     ("ATTEMPTS", "attempts"),
     ("PUBLISHED", "published_at"),
+    ("DEAD SINCE", "died_at"),
     ("DUE", "due_at"),
     ("CLIENT", "client"),
     ("IN", "dead_in"),
-    ("DIED", "died"),
+    ("CAUSE", "died"),
     ("BODY", "body"),
 ];
 
@@ -109,6 +110,9 @@ fn row(message: &Value) -> anyhow::Result<Value> {
     if !death.is_null() {
         let [reason, topic, channel] =
             ["reason", "topic", "channel"].map(|field| cell(field, &death[field]));
+        // A dead letter is a copy, made when the message died.
+        let died_at = row.remove("published_at");
+        row.insert("died_at".into(), died_at.into());
         row.insert("died".into(), format!("{reason} on {topic}/{channel}").into());
     }
     if message["state"] == "dead" && !death.is_null() {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
 use serde_json::json;
 
 use super::Broker;
@@ -29,19 +30,26 @@ pub struct Peek {
     output: Output,
     #[command(flatten)]
     broker: Broker,
-    /// The node's admin port [default: 127.0.0.1:4171]
-    #[arg(long, value_name = "ADDRESS", env = "WEIR_ADMIN_ADDRESS", hide_env_values = true)]
-    #[arg(help_heading = "Connection")]
+    /// Ask the admin port, at this address [default: $WEIR_ADMIN_ADDRESS, or 127.0.0.1:4171]
+    #[arg(
+        long,
+        value_name = "ADDRESS",
+        conflicts_with = "kubemq_address",
+        help_heading = "Connection"
+    )]
     admin_address: Option<String>,
 }
 
 impl Peek {
     pub async fn run(self) -> anyhow::Result<()> {
-        if self.browse.is_asked() {
+        if self.browse.is_asked() || self.admin_address.is_some() {
+            ensure!(self.broker.client_id.is_none(), "--client-id is only for the KubeMQ port");
             let Broker { kubemq_address: address, auth_secret, tls, tls_files, timeout, .. } =
                 self.broker;
-            let address = address.or(self.admin_address).unwrap_or_else(|| LOCAL_ADMIN.into());
-            let mut url = http_address(&address).map_err(anyhow::Error::msg)?;
+            let address =
+                address.or(self.admin_address).or(std::env::var("WEIR_ADMIN_ADDRESS").ok());
+            let mut url = http_address(address.as_deref().unwrap_or(LOCAL_ADMIN))
+                .map_err(anyhow::Error::msg)?;
             _ = tls.then(|| url.set_scheme("https"));
             let node = Client::new(&url, auth_secret, &tls_files, timeout)?;
             return self.browse.run(&node, &self.queue, self.count.into(), self.output.json).await;
@@ -60,6 +68,9 @@ impl Peek {
                     "rerouted_from": message.rerouted_from,
                 })
             });
+        }
+        if text.is_empty() {
+            tracing::info!("the queue has nothing ready; for a topic's channel, give its name too");
         }
         print(text).await.map(drop)
     }

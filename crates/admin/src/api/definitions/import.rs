@@ -4,8 +4,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use weirmq_access::http::{self, Response};
 use weirmq_access::{Need, Right};
 use weirmq_engine::{Engine, ExchangeSpec, Lifetime, Now, Policy, QUEUE_CHANNEL, STORES};
@@ -38,17 +39,20 @@ struct Plan<'a> {
 
 pub(in crate::api) async fn import(mut call: Call<'_>) -> Result<Response> {
     call.pass.check(Need::All(Right::Admin))?;
-    let (dry_run, file): (_, Value) = (call.flag("dry_run")?, call.json().await?);
+    let (dry_run, text): (_, Box<RawValue>) = (call.flag("dry_run")?, call.json().await?);
+    // It is read again from its text, so that an error has a line number.
+    let (file, text): (Value, _) =
+        (serde_json::from_str(text.get()).map_err(Problem::invalid)?, text.get());
     let (mut all, warnings) = match file.get("weir_definitions") {
         Some(format) if *format == FORMAT => {
-            (Definitions::deserialize(file).map_err(Problem::invalid)?, Vec::new())
+            (serde_json::from_str::<Definitions>(text).map_err(Problem::invalid)?, Vec::new())
         }
         Some(format) => {
             return Err(Problem::invalid(format_args!(
                 "the file has format {format}, and this version reads {FORMAT}"
             )));
         }
-        None => rabbitmq::translate(file)?,
+        None => rabbitmq::translate(&file, text)?,
     };
     all.place_in(call.namespace());
     let imported = call.change(|engine, now| {

@@ -30,6 +30,8 @@ struct File {
 #[derive(Deserialize)]
 struct Vhost {
     name: Arc<str>,
+    #[serde(default)]
+    metadata: Value,
 }
 
 /// A file of one vhost does not name it.
@@ -90,7 +92,7 @@ struct Policy {
     definition: Arguments,
 }
 
-pub(super) fn translate(file: Value) -> Result<(Definitions, Vec<String>)> {
+pub(super) fn translate(file: &Value, text: &str) -> Result<(Definitions, Vec<String>)> {
     let parts = [
         "rabbit_version",
         "rabbitmq_version",
@@ -106,7 +108,7 @@ pub(super) fn translate(file: Value) -> Result<(Definitions, Vec<String>)> {
             "it is not RabbitMQ's definitions, and Weir's have the field \"weir_definitions\": 1";
         return Err(Problem::invalid(why));
     }
-    let file = File::deserialize(file)
+    let file = serde_json::from_str::<File>(text)
         .map_err(|why| Problem::invalid(why).at("RabbitMQ's definitions"))?;
     let (mut all, mut warnings) = (Definitions::default(), Vec::new());
     for (part, items) in &file.rest {
@@ -114,7 +116,14 @@ pub(super) fn translate(file: Value) -> Result<(Definitions, Vec<String>)> {
             warnings.push(format!("{part:?} is not imported ({count} in the file)"));
         }
     }
-    all.namespaces.extend(file.vhosts.into_iter().map(|vhost| vhost.name));
+    for Vhost { name, metadata } in file.vhosts {
+        if let Some(kind @ ("quorum" | "stream")) = metadata["default_queue_type"].as_str() {
+            warnings.push(format!(
+                "vhost {name:?}: a queue declared with no type is classic, not {kind}"
+            ));
+        }
+        all.namespaces.push(name);
+    }
     all.topics.extend(file.queues.into_iter().map(topic));
 
     let mut left_out = HashSet::new();
