@@ -44,6 +44,8 @@ pub struct Cause {
     pub attempts: u32,
     /// The limit of attempts that their publisher had asked for.
     pub own_limit: Option<u32>,
+    /// How often they had expired or overflowed before, since a consumer last failed them.
+    pub hops: u8,
 }
 
 impl Label {
@@ -82,11 +84,14 @@ impl Label {
         for name in [&self.rules.dead_letter, &self.dead_from] {
             codec::put_bytes(&mut out, name.as_deref().unwrap_or_default().as_bytes());
         }
-        if let Some(Cause { channel, reason, attempts, own_limit }) = &self.cause {
+        if let Some(Cause { channel, reason, attempts, own_limit, hops }) = &self.cause {
             codec::put_bytes(&mut out, channel.as_bytes());
             codec::put(&mut out, *reason as u64);
             codec::put(&mut out, (*attempts).into());
             put_optional(&mut out, own_limit.map(u64::from));
+            if *hops > 0 {
+                codec::put(&mut out, (*hops).into());
+            }
         }
         Some(out.into())
     }
@@ -108,6 +113,7 @@ impl Label {
                 reason: Reason::numbered(r.get()?)?,
                 attempts: r.get()?,
                 own_limit: optional(r)?,
+                hops: if r.is_empty() { 0 } else { r.get()? },
             }),
         };
         Some(Self { rules, expires_at, dead_from, cause, unnumbered })

@@ -11,6 +11,10 @@ use crate::record::{Lifetime, Record};
 use crate::rules::{Cause, DeadLetterExchange, Label};
 use crate::{Delivery, Now};
 
+/// Two full queues that are each other's dead-letter topic would pass a message round for ever.
+/// Exchanges have their own guard, in `x-death`.
+const MOST_HOPS: u8 = 16;
+
 impl Engine {
     /// Finishes dead messages and sends them on.
     pub(super) fn bury(&mut self, channel: ChannelId, dead: Delivery, reason: Reason, now: Now) {
@@ -37,12 +41,13 @@ impl Engine {
         now: Now,
     ) -> Option<u64> {
         let (topic, state) = (self.state.topics.get(&channel.topic)?, self.state.channel(channel)?);
-        let Label { rules, expires_at, .. } = Label::of(&run);
-        let cause =
-            Cause { channel: state.name.clone(), reason, attempts, own_limit: rules.max_attempts };
+        let Label { rules, expires_at, cause: earlier, .. } = Label::of(&run);
+        let failed = matches!(reason, Reason::Rejected | Reason::TooManyDeliveries);
+        let hops = earlier.filter(|_| !failed).map_or(0, |earlier| earlier.hops.saturating_add(1));
+        let (name, own_limit) = (state.name.clone(), rules.max_attempts);
+        let cause = Cause { channel: name, reason, attempts, own_limit, hops };
         let mut label =
             Label { dead_from: Some(topic.name.clone()), cause: Some(cause), ..Label::default() };
-        let failed = matches!(reason, Reason::Rejected | Reason::TooManyDeliveries);
         let name = match (rules.dead_letter.filter(|_| failed), state.rules.dead_letter.clone()) {
             (Some(name), _) => {
                 label.expires_at = expires_at;
@@ -51,7 +56,7 @@ impl Engine {
             (None, Some(exchange)) => {
                 return self.route_dead(channel, &run, &exchange, &label, now);
             }
-            (None, None) => state.dead_letter_topic()?.clone(),
+            (None, None) => state.dead_letter_topic().filter(|_| hops < MOST_HOPS)?.clone(),
         };
         let (namespace, count) = (topic.namespace.clone(), run.count());
         let to = self.create_topic_in(&namespace, &name, Lifetime::of_topic(&name), now);

@@ -88,8 +88,7 @@ fn limits(rng: &mut Rng) -> Limits {
     Limits {
         max_attempts: Some(rng.u32(1..4)),
         dead_letter: rng.bool().then_some(topic).or(own.dead_letter.map(DeadLetter::Exchange)),
-        // With none at all, two topics could pass a message back and forth for ever.
-        ttl: own.ttl.map(|ttl| ttl + SECOND),
+        ttl: own.ttl,
         unused_ttl: own.unused_ttl.map(|ttl| ttl + SECOND),
         max_length: own.max_length,
         max_bytes: own.max_bytes,

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use weirmq_engine::Settlement::{Finish, Requeue};
 use weirmq_engine::{
-    ChannelId, ChannelRules, DeadLetter, Declined, Label, Limits, Offset, Offsets, Overflow,
-    Pattern, Policy, ROOT, Redrive, Refusal, Retention, Rules, Runs, Standing, View, Want,
+    ChannelId, ChannelRules, DeadLetter, DeadLetterExchange, Declined, Label, Limits, Offset,
+    Offsets, Overflow, Pattern, Policy, ROOT, Redrive, Refusal, Retention, Rules, Runs, Standing,
+    View, Want,
 };
 
 use crate::node::{Node, TIMEOUT, bodies};
@@ -141,6 +142,22 @@ fn dead_letters_do_not_die_again_under_a_wildcard() {
     (0..5).for_each(|_| node.rest(2 * SECOND));
     assert_eq!(node.waiting("orders.dead"), ["tea"]);
     assert_eq!(node.engine.survey().len(), 2);
+}
+
+#[test]
+fn a_cycle_of_full_queues_ends_whether_by_policy_or_exchange() {
+    let full = Limits { overflow: Some(Overflow::DropHead), ..length(0) };
+    let exchange = DeadLetterExchange { name: "".into(), key: Some(b"a"[..].into()) };
+    for back in [DeadLetter::Topic("a".into()), DeadLetter::Exchange(exchange)] {
+        let mut node = Node::new();
+        for (name, to) in [("a", DeadLetter::Topic("b".into())), ("b", back)] {
+            node.set_policy(name, name, "*", 0, Limits { dead_letter: Some(to), ..full.clone() });
+        }
+        node.channel("a", "default");
+        node.publish("a", ["tea"]);
+        (0..20).for_each(|_| node.rest(SECOND));
+        assert_eq!((node.engine.undelivered(), node.stats("a", "default").dropped_count), (0, 1));
+    }
 }
 
 #[test]
