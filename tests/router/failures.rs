@@ -76,6 +76,20 @@ fn a_message_is_acknowledged_when_the_config_says() {
     }
 }
 
+#[test]
+fn a_call_waits_for_its_server_and_repeats_nothing_meanwhile() {
+    let (weir, first, (second, up)) = (Weir::start(), Web::rpc(), down());
+    let servers = format!("[presence]\nrpc_url = ['{}', '{}']", first.url, second.url);
+    let config = format!("route_timeout = '1s'\n{}max_attempts = 1\n{servers}", nsq(&weir));
+    let router =
+        Setup::new(&config, "event_route('nsq:consumer-event', function() rpc('x') end)").start();
+    send(&weir, &["{}"]);
+    wait_until("the pauses have outlasted route_timeout", || second.calls().len() > 5);
+    up.store(true, SeqCst);
+    all_acknowledged(&weir);
+    assert_eq!((first.calls().len(), router.count("dead_letters_total")), (1, 0));
+}
+
 fn calls(count: usize) -> Vec<Value> {
     (0..count).map(|n| dialog(&format!("u{}", n % 50), &n.to_string(), "early")).collect()
 }

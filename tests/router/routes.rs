@@ -14,7 +14,7 @@ fn the_most_specific_route_that_is_defined_runs() {
         let define = |name| format!("event_route('nsq:consumer-event{name}', function() end)\n");
         let setup = Setup::new("[nsq]", &names[first..].iter().map(define).collect::<String>());
         let report =
-            setup.dry_run(r#"{"Event-Category": "Call_State", "Event-Name": 7}"#).succeeds();
+            setup.dry_run(r#"{"Event-Category": " Call_State ", "Event-Name": 7}"#).succeeds();
         assert_eq!(report, format!("payload 1\n  route: nsq:consumer-event{}\n", names[first]));
     }
 }
@@ -151,7 +151,12 @@ fn a_route_is_stopped_at_its_limits() {
             "local text = ('x'):rep(100000) while true do publish('t', text) end",
         ),
         ("route_timeout", &wait),
-        ("__gc is not available", "setmetatable({}, {__gc = print})"),
+        ("not available", "setmetatable({}, {__gc = print})"),
+        ("not available", "setmetatable({}, {__close = print})"),
+        (
+            "caught routes.lua:1: NSQ takes no empty",
+            "error('caught ' .. select(2, pcall(publish, 't', '')))",
+        ),
         ("field 'execute'", "os.execute('true')"),
         ("global 'io'", "io.open('x')"),
     ] {

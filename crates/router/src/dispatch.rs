@@ -13,7 +13,6 @@ use crate::config::Source;
 use crate::event::{Event, Stamp};
 use crate::fault::{Fault, Printable};
 use crate::metrics::{Metrics, SourceCounters};
-use crate::outage;
 use crate::presence::Presence;
 use crate::script::{Effects, Route, Script};
 use crate::source::amqp;
@@ -59,14 +58,14 @@ impl Dispatcher {
 
     /// For a message that the broker will not deliver again while the router has it. An error is
     /// final, and `event` then has the number of attempts made.
-    pub async fn with_retries(&self, event: &mut Event) -> Result<(), Fault> {
+    pub async fn with_retries(&self, event: &mut Event<'_>) -> Result<(), Fault> {
         loop {
             let Err(fault) = self.attempt(event).await else { return Ok(()) };
             let Some(delay) = self.source.policy.retry(&fault, event.attempts) else {
                 return Err(fault);
             };
             let (source, id, attempts, reason) =
-                (&self.source.name, event.id(), event.attempts, fault.to_string());
+                (&self.source.name, event.id, event.attempts, fault.to_string());
             tracing::warn!(source, id, attempts, ?reason, "failed; retrying in {delay:?}");
             self.router
                 .stop
@@ -78,41 +77,35 @@ impl Dispatcher {
     }
 
     /// One attempt, which lasts as long as any outage does.
-    pub async fn attempt(&self, event: &Event) -> Result<(), Fault> {
-        let mut outages = 0;
-        loop {
-            let script = self.router.script.lock().clone();
-            let Some(route) = script.route_for(event)? else {
-                tracing::debug!(source = self.source.name, id = event.id(), "no route");
-                self.counters.unrouted.add(1);
-                return Ok(());
-            };
-            let outcome = self.run(&script, route, event).await;
-            let counter = match &outcome {
-                Ok(()) => &route.counters.succeeded,
-                Err(Fault::Requeued(_)) => &route.counters.requeued,
-                Err(Fault::Invalid(_)) => &route.counters.invalid,
-                Err(Fault::Failed(_)) => {
-                    self.router.renew_if_full(&script);
-                    &route.counters.failed
-                }
-                Err(Fault::Outage(_)) => {
-                    Box::pin(outage::pause(&mut outages)).await;
-                    continue;
-                }
-            };
-            counter.add(1);
-            return outcome;
+    pub async fn attempt(&self, event: &Event<'_>) -> Result<(), Fault> {
+        let script = self.router.script.lock().clone();
+        let Some(route) = script.route_for(event)? else {
+            tracing::debug!(source = self.source.name, id = event.id, "no route");
+            self.counters.unrouted.add(1);
+            return Ok(());
+        };
+        let outcome = self.run(&script, route, event).await;
+        match &outcome {
+            Ok(()) => route.counters.succeeded.add(1),
+            Err(Fault::Requeued(_)) => route.counters.requeued.add(1),
+            Err(Fault::Invalid(_)) => route.counters.invalid.add(1),
+            Err(Fault::Failed(_)) => {
+                route.counters.failed.add(1);
+                self.router.renew_if_full(&script);
+            }
+            // Only a stop ends an attempt in this way.
+            Err(Fault::Outage(_)) => {}
         }
+        outcome
     }
 
-    async fn run(&self, script: &Script, route: &Route, event: &Event) -> Result<(), Fault> {
+    async fn run(&self, script: &Script, route: &Route, event: &Event<'_>) -> Result<(), Fault> {
         // The worker is free again before the commit, which is what lets batches form.
         let worker = match self.workers.try_acquire() {
             Ok(worker) => worker,
             Err(_) => self.workers.acquire().await.map_err(|_| Fault::stopping())?,
         };
-        let effects = script.run(route, event.clone()).await?;
+        let effects = script.run(route, event).await?;
         drop(worker);
         if effects.updates.is_empty()
             && effects.refreshes.is_empty()

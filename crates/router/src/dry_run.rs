@@ -5,11 +5,10 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use serde::de::IgnoredAny;
 
 use crate::config::{Config, Kind, Source};
-use crate::event::{Event, Id, Stamp};
+use crate::event::{Event, Stamp};
 use crate::fault::{Fault, Printable};
 use crate::presence::Update;
 use crate::script::{Effects, Host, Script};
@@ -22,8 +21,8 @@ pub async fn run(config: Config, source: Option<&str>) -> Result<()> {
     let (mut rest, mut stamp, mut failures) = (&input[..], Stamp::default(), 0);
     while let Some(payload) = next_payload(&mut rest) {
         stamp = stamp.next();
-        let body = Bytes::copy_from_slice(payload);
-        let event = Event { body, source: source.clone(), id: Id::Hexadecimal, attempts: 1, stamp };
+        let id = stamp.sequence.to_string();
+        let event = Event { body: payload, source, id: &id, attempts: 1, stamp };
         let mut report = format!("payload {}\n", stamp.sequence);
         if let Err(fault) = describe(&config, &script, event, &mut report).await {
             let verdict = match fault {
@@ -71,7 +70,7 @@ fn next_payload<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 async fn describe(
     config: &Config,
     script: &Script,
-    event: Event,
+    event: Event<'_>,
     report: &mut String,
 ) -> Result<(), Fault> {
     let Some(route) = script.route_for(&event)? else {
@@ -80,7 +79,7 @@ async fn describe(
     };
     _ = writeln!(report, "  route: {}", Printable(&route.name));
     let Effects { updates, refreshes, publishes, not_called, .. } =
-        script.run(route, event).await?;
+        script.run(route, &event).await?;
     for call in not_called {
         _ = writeln!(report, "  call, not made: {}", Printable(&call));
     }

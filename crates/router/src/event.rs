@@ -1,28 +1,17 @@
 //! A message on its way to a route.
 
-use std::sync::Arc;
 use std::time::SystemTime;
-
-use bytes::Bytes;
 
 use crate::config::Source;
 
-#[derive(Clone)]
-pub struct Event {
-    pub body: Bytes,
-    pub source: Arc<Source>,
-    pub id: Id,
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub body: &'a [u8],
+    pub source: &'a Source,
+    pub id: &'a str,
     /// 1 on the first try.
     pub attempts: u16,
     pub stamp: Stamp,
-}
-
-/// Spelt out only if a script or a log asks.
-#[derive(Clone)]
-pub enum Id {
-    /// NSQ's, which is the stamp's sequence in hexadecimal.
-    Hexadecimal,
-    Text(Arc<str>),
 }
 
 /// A message's place in the order of all messages. It stays the same through retries.
@@ -48,14 +37,5 @@ impl Stamp {
 
     pub fn seconds(self) -> f64 {
         self.nanos as f64 / 1e9
-    }
-}
-
-impl Event {
-    pub fn id(&self) -> String {
-        match &self.id {
-            Id::Hexadecimal => format!("{:016x}", self.stamp.sequence),
-            Id::Text(text) => text.to_string(),
-        }
     }
 }

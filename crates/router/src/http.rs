@@ -8,6 +8,7 @@ use weirmq_client::connection::fetch::{read_body, root_cause};
 
 const LARGEST_REPLY_MIB: usize = 4;
 
+#[derive(Default)]
 pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,

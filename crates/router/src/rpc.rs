@@ -19,6 +19,8 @@ pub struct Rpc {
     pub peer: Arc<Peer>,
 }
 
+pub type Answer = Result<Value, Refusal>;
+
 /// The server's own answer that a call failed.
 pub struct Refusal {
     pub no_such_method: bool,
@@ -32,11 +34,7 @@ impl Rpc {
     }
 
     /// Anything but a JSON-RPC answer is an outage: no message is to blame for it.
-    pub async fn call(
-        &self,
-        method: &str,
-        params: &Value,
-    ) -> Result<Result<Value, Refusal>, Fault> {
+    pub async fn call(&self, method: &str, params: &Value) -> Result<Answer, Fault> {
         let mut call = json!({"jsonrpc": "2.0", "id": 1, "method": method});
         if !params.is_null() {
             call["params"] = params.clone();

@@ -35,7 +35,7 @@ pub struct Script {
     pub path: PathBuf,
     /// For one route to spend running Lua.
     pub time_limit: Duration,
-    /// For one route in all, with its HTTP and RPC calls.
+    /// For one route to spend in its HTTP and RPC calls.
     pub route_timeout: Duration,
     pub memory_limit: usize,
 }

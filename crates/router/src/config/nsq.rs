@@ -111,6 +111,8 @@ fn consumer(section: &mut Section<'_>) -> Result<ConsumerOptions> {
     // Each failed message has a delay of its own, so one broken route need not stall the others.
     consumer.backoff.max_duration = Duration::ZERO;
     consumer.drain_timeout = Duration::from_secs(10);
+    // nsqd would otherwise hold a lone message for 250 ms. This is the least that it allows.
+    consumer.connect.output_buffer_timeout = Some(Duration::from_millis(25));
     let settings = section.list("consumer_opt");
     let mut texts = Vec::new();
     for setting in &settings {

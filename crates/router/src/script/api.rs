@@ -1,19 +1,21 @@
-//! The functions that return at once: those that note an effect, logging, and JSON.
+//! The functions that scripts are given: those that note an effect, logging, and JSON.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use mlua::serde::Deserializer;
 use mlua::serde::ser::Options;
 use mlua::{
-    BorrowedBytes, Error, FromLuaMulti, IntoLuaMulti, Lua, LuaSerdeExt, LuaString, Result, Value,
-    Variadic,
+    BorrowedBytes, BorrowedStr, Error, FromLuaMulti, IntoLuaMulti, Lua, LuaSerdeExt, LuaString,
+    Result, Value, Variadic,
 };
+use serde::Deserialize;
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 use weirmq_wire::nsq::{NAME_RULE, is_valid_name};
 
-use super::{Current, Effects, Host};
+use super::{Current, Effects, Host, calls};
 use crate::config::LONGEST_RETRY_DELAY;
 use crate::fault::{Fault, Printable, shortened};
 use crate::json;
@@ -42,12 +44,14 @@ pub fn install(lua: &Lua, host: &Arc<Host>, current: &Current) -> Result<()> {
     api.effect("publish", publish)?;
     api.effect("requeue", requeue)?;
     api.effect("dead_letter", dead_letter)?;
+    api.effect("rpc", calls::rpc)?;
+    api.effect("http_request", calls::http_request)?;
     let globals = lua.globals();
     globals.set("xlog", lua.create_function(xlog)?)?;
     globals.set("print", lua.create_function(print)?)?;
     globals.set(
         "json_encode",
-        lua.create_function(|lua, value| Ok(to_json(lua, value)?.to_string()))?,
+        lua.create_function(|_, value: Value| Ok(to_json(value)?.to_string()))?,
     )?;
     globals.set("json_decode", lua.create_function(json_decode)?)
 }
@@ -77,7 +81,7 @@ impl Api<'_> {
     }
 }
 
-pub fn outside_a_route(name: &str) -> Error {
+fn outside_a_route(name: &str) -> Error {
     Error::runtime(format!("{name} works only in a route that has a message"))
 }
 
@@ -164,21 +168,18 @@ fn dead_letter(_: &Host, effects: &mut Effects, reason: Option<LuaString>) -> Re
     Ok(())
 }
 
-fn xlog(_: &Lua, (first, second): (LuaString, Option<LuaString>)) -> Result<()> {
-    let Some(text) = second else {
-        log(Level::INFO, &first.as_bytes());
-        return Ok(());
-    };
-    let name = first.as_bytes();
-    let Some(&(_, level)) =
-        LEVELS.iter().find(|(known, _)| known.as_bytes().eq_ignore_ascii_case(&name))
-    else {
-        return Err(Error::runtime(
-            "xlog's level is L_DBG, L_INFO, L_NOTICE, L_WARN, L_ERR, L_CRIT or L_ALERT",
-        ));
-    };
-    if level <= LevelFilter::current() {
-        log(level, &text.as_bytes());
+fn xlog(_: &Lua, (first, second): (LuaString, Value)) -> Result<()> {
+    let first = first.as_bytes();
+    let level = LEVELS.iter().find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(&first));
+    match (level, second) {
+        (Some(&(_, level)), _) if level > LevelFilter::current() => {}
+        (Some(&(_, level)), Value::String(text)) => log(level, &text.as_bytes()),
+        (Some(&(_, level)), other) => log(level, other.to_string()?.as_bytes()),
+        (None, Value::Nil) => log(Level::INFO, &first),
+        (None, _) => {
+            let levels = "L_DBG, L_INFO, L_NOTICE, L_WARN, L_ERR, L_CRIT or L_ALERT";
+            return Err(Error::runtime(format!("xlog's level is {levels}")));
+        }
     }
     Ok(())
 }
@@ -201,6 +202,12 @@ fn log(level: Level, text: &[u8]) {
     }
 }
 
+/// Behind `event:json`.
+pub fn json_at(lua: &Lua, (body, path): (BorrowedBytes, BorrowedStr)) -> Result<Option<LuaString>> {
+    let found = json::text_of(&body).and_then(|body| json::at(body, &path));
+    found.map_err(Error::external)?.map(|text| lua.create_string(&*text)).transpose()
+}
+
 fn json_decode(lua: &Lua, text: BorrowedBytes) -> Result<Value> {
     let text = json::text_of(&text).map_err(Error::runtime)?;
     let value = serde_json::from_str(text)
@@ -208,8 +215,8 @@ fn json_decode(lua: &Lua, text: BorrowedBytes) -> Result<Value> {
     from_json(lua, &value)
 }
 
-pub fn to_json(lua: &Lua, value: Value) -> Result<serde_json::Value> {
-    lua.from_value(value)
+pub fn to_json(value: Value) -> Result<serde_json::Value> {
+    serde_json::Value::deserialize(Deserializer::new(value))
 }
 
 /// Null is nil.

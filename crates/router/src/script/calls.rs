@@ -1,15 +1,14 @@
-//! The functions that wait for an answer: `http_request` and `rpc`.
+//! `http_request` and `rpc`. Each notes its call and yields, and is resumed with the answer.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use mlua::{Error, Lua, LuaString, Result, Table, Value};
+use mlua::{Error, FromLuaMulti, Lua, LuaString, MultiValue, Result, Table, Value};
 use reqwest::{Client, Method, RequestBuilder, Url};
 
-use super::api::{from_json, outside_a_route, to_json};
-use super::{Current, Host};
-use crate::fault::{Fault, shortened};
+use super::api::{from_json, to_json};
+use super::{Effects, Host};
+use crate::fault::shortened;
 use crate::http::{self, Reply};
 use crate::rpc::Rpc;
 
@@ -21,87 +20,103 @@ pub struct Network {
     pub servers: Vec<Rpc>,
 }
 
-#[derive(Clone)]
-struct Calls {
-    host: Arc<Host>,
-    current: Current,
+pub enum Call {
+    Http(Box<Request>),
+    Rpc(Box<(String, serde_json::Value)>),
 }
 
-pub fn install(lua: &Lua, host: &Arc<Host>, current: &Current) -> Result<()> {
-    let calls = Calls { host: host.clone(), current: current.clone() };
-    let for_rpc = calls.clone();
-    let rpc = move |lua, (method, params)| for_rpc.clone().rpc(lua, method, params);
-    let request = move |lua, (url, options)| calls.clone().http_request(lua, url, options);
-    lua.globals().set("rpc", lua.create_async_function(rpc)?)?;
-    lua.globals().set("http_request", lua.create_async_function(request)?)
-}
-
-impl Calls {
-    /// `None` in a dry run, which notes the call instead.
-    fn network(&self, name: &str, call: impl FnOnce() -> String) -> Result<Option<&Network>> {
-        let mut turn = self.current.lock();
-        let effects = turn.effects.as_mut().ok_or_else(|| outside_a_route(name))?;
-        if self.host.network.is_none() {
-            effects.not_called.push(call());
-        }
-        Ok(self.host.network.as_ref())
+pub fn rpc(host: &Host, effects: &mut Effects, (method, params): (String, Value)) -> Result<()> {
+    if !host.has_rpc {
+        return Err(Error::runtime("rpc needs rpc_url in [presence]"));
     }
+    let params = match to_json(params)? {
+        serde_json::Value::Object(members) if members.is_empty() => serde_json::Value::Null,
+        params if params.is_null() || params.is_array() || params.is_object() => params,
+        _ => return Err(Error::runtime("rpc takes its parameters as one table")),
+    };
+    effects.call = Some(Call::Rpc((method, params).into()));
+    Ok(())
+}
 
-    /// Calls every server in turn, and gives the first one's result.
-    async fn rpc(self, lua: Lua, method: String, params: Value) -> Result<Value> {
-        if !self.host.has_rpc {
-            return Err(Error::runtime("rpc needs rpc_url in [presence]"));
-        }
-        let params = match to_json(&lua, params)? {
-            serde_json::Value::Object(members) if members.is_empty() => serde_json::Value::Null,
-            params if params.is_null() || params.is_array() || params.is_object() => params,
-            _ => return Err(Error::runtime("rpc takes its parameters as one table")),
-        };
-        let Some(network) = self.network("rpc", || format!("rpc {method} {params}"))? else {
-            return lua.create_table().map(Value::Table);
-        };
-        let mut first = None;
-        for server in &network.servers {
-            let answer = server.call(&method, &params).await;
-            match &answer {
-                Err(outage) => server.peer.failed(&outage.to_string()),
-                Ok(_) => server.peer.answered(),
+pub fn http_request(_: &Host, effects: &mut Effects, request: Request) -> Result<()> {
+    effects.call = Some(Call::Http(request.into()));
+    Ok(())
+}
+
+impl Call {
+    /// Gives the answer, or nil and the error that the script is to see. Fails once the route has
+    /// waited for all the time that was `left`.
+    pub async fn make(
+        self,
+        lua: &Lua,
+        host: &Host,
+        effects: &mut Effects,
+        left: &mut Duration,
+    ) -> Result<(Value, Option<String>)> {
+        let mut began = Instant::now();
+        let answer = match (self, &host.network) {
+            (Self::Http(request), None) => {
+                effects.not_called.push(request.shown());
+                Ok(reply_table(lua, Reply::default())?)
             }
-            let result = answer.map_err(Error::external::<Fault>)?;
-            first.get_or_insert(result.map_err(|refusal| Error::runtime(refusal.text))?);
-        }
-        from_json(&lua, &first.unwrap_or_default())
-    }
-
-    async fn http_request(self, lua: Lua, url: String, options: Option<Table>) -> Result<Table> {
-        let not_a_url =
-            || Error::runtime("http_request takes a URL that starts with http:// or https://");
-        let url = http::parse_url(&url).ok_or_else(not_a_url)?;
-        let options = options.map_or_else(|| lua.create_table(), Ok)?;
-        let request = Request::new(url, &options)?;
-        let call = format!("{} {}", request.method, http::shown(&request.url));
-        let reply = match self.network("http_request", || call.clone())? {
-            Some(network) => http::send(request.on(&network.http)).await,
-            None => Ok(Reply {
-                status: Default::default(),
-                headers: Default::default(),
-                body: Vec::new(),
-            }),
+            (Self::Http(request), Some(network)) => {
+                let shown = request.shown();
+                match http::send(request.on(&network.http, *left)).await {
+                    Ok(reply) => Ok(reply_table(lua, reply)?),
+                    Err(why) => Err(format!("{shown}: {why}")),
+                }
+            }
+            (Self::Rpc(call), None) => {
+                effects.not_called.push(format!("rpc {} {}", call.0, call.1));
+                Ok(Value::Table(lua.create_table()?))
+            }
+            (Self::Rpc(call), Some(network)) => match call_all(network, &call, &mut began).await {
+                Ok(result) => Ok(from_json(lua, &result)?),
+                Err(why) => Err(why),
+            },
         };
-        let Reply { status, headers, body } =
-            reply.map_err(|why| Error::runtime(format!("{call}: {why}")))?;
-        let (answer, by_name) = (lua.create_table()?, lua.create_table()?);
-        for (name, value) in &headers {
-            by_name.set(name.as_str(), lua.create_string(value)?)?;
-        }
-        answer.set("status", status.as_u16())?;
-        answer.set("headers", by_name)?;
-        answer.set("body", lua.create_string(body)?)?;
-        Ok(answer)
+        *left = left.checked_sub(began.elapsed()).ok_or_else(|| {
+            Error::runtime(format!(
+                "it waited for longer than route_timeout ({:?})",
+                host.limits.route_timeout
+            ))
+        })?;
+        Ok(answer.map_or_else(|why| (Value::Nil, Some(why)), |value| (value, None)))
     }
 }
 
-struct Request {
+/// Gives the first server's result. An outage is waited out here, since running the route again
+/// would repeat its earlier calls, and moves `began` on so that the route is not charged for it.
+async fn call_all(
+    network: &Network,
+    (method, params): &(String, serde_json::Value),
+    began: &mut Instant,
+) -> std::result::Result<serde_json::Value, String> {
+    let (mut first, mut failures) = (None, 0);
+    for server in &network.servers {
+        let answer = loop {
+            match server.peer.judge(server.call(method, params).await, &mut failures).await {
+                Some(answer) => break answer.map_err(|fault| fault.to_string())?,
+                None => *began = Instant::now(),
+            }
+        };
+        first.get_or_insert(answer.map_err(|refusal| refusal.text)?);
+    }
+    Ok(first.unwrap_or_default())
+}
+
+fn reply_table(lua: &Lua, Reply { status, headers, body }: Reply) -> Result<Value> {
+    let (reply, by_name) = (lua.create_table()?, lua.create_table()?);
+    for (name, value) in &headers {
+        by_name.set(name.as_str(), lua.create_string(value)?)?;
+    }
+    reply.set("status", status.as_u16())?;
+    reply.set("headers", by_name)?;
+    reply.set("body", lua.create_string(body)?)?;
+    Ok(Value::Table(reply))
+}
+
+pub struct Request {
     url: Url,
     method: Method,
     headers: BTreeMap<String, String>,
@@ -109,8 +124,13 @@ struct Request {
     timeout: Duration,
 }
 
-impl Request {
-    fn new(url: Url, options: &Table) -> Result<Self> {
+impl FromLuaMulti for Request {
+    fn from_lua_multi(arguments: MultiValue, lua: &Lua) -> Result<Self> {
+        let (url, options): (String, Option<Table>) = lua.unpack_multi(arguments)?;
+        let not_a_url =
+            || Error::runtime("http_request takes a URL that starts with http:// or https://");
+        let url = http::parse_url(&url).ok_or_else(not_a_url)?;
+        let options = options.map_or_else(|| lua.create_table(), Ok)?;
         options.for_each(|name: String, _: Value| match HTTP_OPTIONS.contains(&&*name) {
             true => Ok(()),
             false => Err(Error::runtime(format!(
@@ -135,10 +155,16 @@ impl Request {
         let headers = options.get::<Option<_>>("headers")?.unwrap_or_default();
         Ok(Self { url, method, headers, body, timeout })
     }
+}
+
+impl Request {
+    fn shown(&self) -> String {
+        format!("{} {}", self.method, http::shown(&self.url))
+    }
 
     /// Sending it fails if a header has a line break in it.
-    fn on(self, client: &Client) -> RequestBuilder {
-        let request = client.request(self.method, self.url).timeout(self.timeout);
+    fn on(self, client: &Client, left: Duration) -> RequestBuilder {
+        let request = client.request(self.method, self.url).timeout(self.timeout.min(left));
         let request = self
             .headers
             .into_iter()

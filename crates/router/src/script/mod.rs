@@ -1,26 +1,26 @@
 //! The Lua script: loading it, and running one of its routes within the limits.
 //!
-//! There is one interpreter. Each run is a coroutine, which gives way to others only while it
+//! There is one interpreter. Each run is in a coroutine, which gives way to others only while it
 //! waits for an HTTP or RPC answer.
 
 mod api;
 mod calls;
-mod event;
 mod routes;
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use bytesize::ByteSize;
 use mlua::chunk::ChunkMode;
-use mlua::{Function, HookTriggers, Lua, LuaOptions, StdLib, VmState};
+use mlua::{
+    Function, HookTriggers, IntoLuaMulti, Lua, LuaOptions, LuaString, StdLib, Table, Thread, Value,
+    VmState,
+};
 use parking_lot::Mutex;
 
+use self::calls::Call;
 pub use self::calls::Network;
 pub use self::routes::Route;
 use self::routes::Routes;
@@ -72,6 +72,8 @@ pub struct Effects {
     pub publishes: Vec<(String, Bytes)>,
     /// The calls that a dry run has left out.
     pub not_called: Vec<String>,
+    /// What it has just yielded for.
+    call: Option<Call>,
     /// From `requeue` or `dead_letter`.
     verdict: Option<Fault>,
     /// What all this holds, which counts against the memory limit.
@@ -90,6 +92,11 @@ type Current = Arc<Mutex<Turn>>;
 pub struct Script {
     lua: Lua,
     routes: Routes,
+    serve: Function,
+    /// In the order of the host's sources.
+    classes: Vec<Table>,
+    /// Coroutines that are waiting for an event. One that fails is not used again.
+    idle: Mutex<Vec<Thread>>,
     current: Current,
     host: Arc<Host>,
     /// As it was read, to start afresh from.
@@ -109,7 +116,7 @@ impl Script {
     fn load(host: &Arc<Host>, text: Bytes) -> anyhow::Result<Self> {
         let deadline = Instant::now() + host.limits.time_limit;
         let current = Arc::new(Mutex::new(Turn { effects: None, deadline }));
-        let lua = interpreter(host, &current).context("cannot start Lua")?;
+        let (lua, serve, classes) = interpreter(host, &current).context("cannot start Lua")?;
         let code = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
         let path = host.limits.path.display().to_string();
         // Lua cuts a long name short, and needs none to be of use.
@@ -125,7 +132,16 @@ impl Script {
             };
             anyhow!("{place}{}; correct the script, and check it with --dry-run", Printable(&why))
         })?;
-        Ok(Self { lua, routes, current, host: host.clone(), text })
+        Ok(Self {
+            lua,
+            routes,
+            serve,
+            classes,
+            idle: Mutex::default(),
+            current,
+            host: host.clone(),
+            text,
+        })
     }
 
     /// The same script with new globals, if the old ones have all but filled its memory.
@@ -135,54 +151,95 @@ impl Script {
         stays_full.then(|| Self::load(&self.host, self.text.clone()))
     }
 
-    pub fn route_for(&self, event: &Event) -> Result<Option<&Route>, Fault> {
+    pub fn route_for(&self, event: &Event<'_>) -> Result<Option<&Route>, Fault> {
         match &event.source.kind {
-            Kind::Nsq { key, sub_key, .. } => self.routes.for_body(&event.body, key, sub_key),
+            Kind::Nsq { key, sub_key, .. } => self.routes.for_body(event.body, key, sub_key),
             Kind::Amqp { event } => Ok(self.routes.get(event)),
         }
     }
 
-    pub async fn run(&self, route: &Route, event: Event) -> Result<Effects, Fault> {
-        let limits = &self.host.limits;
-        let (mut effects, mut left) = (Some(Effects::default()), limits.time_limit);
-        let mut call = pin!(route.function.call_async::<()>(event));
-        let mut timeout = None;
-        let outcome = poll_fn(|cx| {
-            let deadline = Instant::now() + left;
-            *self.current.lock() = Turn { effects: effects.take(), deadline };
-            let polled = call.as_mut().poll(cx);
-            effects = self.current.lock().effects.take();
-            if polled.is_ready() {
-                return polled;
-            }
-            left = deadline.saturating_duration_since(Instant::now());
-            let sleep = || Box::pin(tokio::time::sleep(limits.route_timeout));
-            std::task::ready!(timeout.get_or_insert_with(sleep).as_mut().poll(cx));
-            let why =
-                format!("the route took longer than route_timeout ({:?})", limits.route_timeout);
-            Poll::Ready(Err(mlua::Error::runtime(why)))
-        });
-        if let Err(error) = outcome.await {
-            let own = error.downcast_ref::<Fault>().cloned();
-            return Err(own.unwrap_or_else(|| Fault::Failed(describe(&error, limits))));
+    pub async fn run(&self, route: &Route, event: &Event<'_>) -> Result<Effects, Fault> {
+        let mut effects = Effects::default();
+        match self.drive(route, event, &mut effects).await {
+            Ok(()) => effects.verdict.take().map_or(Ok(effects), Err),
+            Err(error) => Err(match error.downcast_ref::<Fault>() {
+                Some(own) => own.clone(),
+                None => Fault::Failed(describe(&error, &self.host.limits)),
+            }),
         }
-        let mut effects = effects.unwrap_or_default();
-        effects.verdict.take().map_or(Ok(effects), Err)
+    }
+
+    async fn drive(
+        &self,
+        route: &Route,
+        event: &Event<'_>,
+        effects: &mut Effects,
+    ) -> mlua::Result<()> {
+        let idle = self.idle.lock().pop();
+        let coroutine = idle.map_or_else(|| self.lua.create_thread(self.serve.clone()), Ok)?;
+        let place =
+            self.host.sources.iter().position(|source| std::ptr::eq(&**source, event.source));
+        let class = place.and_then(|place| self.classes.get(place));
+        let (body, seconds) = (LuaString::wrap(event.body), event.stamp.seconds());
+        let start = (&route.function, class, body, event.id, event.attempts, seconds);
+        let (mut running, mut waiting) =
+            (self.host.limits.time_limit, self.host.limits.route_timeout);
+        let mut call = self.resume(&coroutine, start, effects, &mut running)?;
+        while let Some(wanted) = call {
+            let answer =
+                Box::pin(wanted.make(&self.lua, &self.host, effects, &mut waiting)).await?;
+            call = self.resume(&coroutine, answer, effects, &mut running)?;
+        }
+        self.idle.lock().push(coroutine);
+        Ok(())
+    }
+
+    /// Runs until the route returns or makes a call, for no longer than is `left`.
+    fn resume(
+        &self,
+        coroutine: &Thread,
+        values: impl IntoLuaMulti,
+        effects: &mut Effects,
+        left: &mut Duration,
+    ) -> mlua::Result<Option<Call>> {
+        let deadline = Instant::now() + *left;
+        *self.current.lock() = Turn { effects: Some(std::mem::take(effects)), deadline };
+        let is_calling = coroutine.resume::<bool>(values);
+        *effects = self.current.lock().effects.take().unwrap_or_default();
+        if !is_calling? {
+            return Ok(None);
+        }
+        *left = deadline.saturating_duration_since(Instant::now());
+        Ok(effects.call.take())
     }
 }
 
-fn interpreter(host: &Arc<Host>, current: &Current) -> mlua::Result<Lua> {
-    let libraries = StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::UTF8 | StdLib::OS;
-    let lua = Lua::new_with(libraries, LuaOptions::new().thread_pool_size(64))?;
-    let check_time = time_check(current, host.limits.time_limit);
-    let prelude = lua.load(include_str!("prelude.lua")).set_name("=prelude");
-    prelude.call::<()>(Function::wrap(check_time.clone()))?;
+/// With the body of a coroutine that serves events, and the metatable for each source's.
+fn interpreter(host: &Arc<Host>, current: &Current) -> mlua::Result<(Lua, Function, Vec<Table>)> {
+    let libraries = StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::UTF8;
+    let lua = Lua::new_with(libraries | StdLib::OS | StdLib::COROUTINE, LuaOptions::new())?;
     api::install(&lua, host, current)?;
-    calls::install(&lua, host, current)?;
+    let check_time = time_check(current, host.limits.time_limit);
+    let (check_again, limits) = (check_time.clone(), host.limits.clone());
+    let caught = lua.create_function(move |lua, error| {
+        check_again()?;
+        match error {
+            Value::Error(error) => lua.pack(describe(&error, &limits)),
+            other => Ok(other),
+        }
+    })?;
+    let prelude = lua.load(include_str!("prelude.lua")).set_name("=prelude");
+    let (serve, class_for): (Function, Function) =
+        prelude.call((caught, lua.create_function(api::json_at)?))?;
+    let class = |source: &Arc<Source>| match (&*source.name, &source.kind) {
+        (name, Kind::Nsq { topic, channel, .. }) => class_for.call((name, &**topic, &**channel)),
+        (name, Kind::Amqp { .. }) => class_for.call((name, Value::Nil, Value::Nil, name)),
+    };
+    let classes = host.sources.iter().map(class).collect::<mlua::Result<_>>()?;
     let triggers = HookTriggers::new().every_nth_instruction(CLOCK_INTERVAL);
     lua.set_global_hook(triggers, move |_, _| check_time().map(|()| VmState::Continue))?;
     lua.set_memory_limit(host.limits.memory_limit)?;
-    Ok(lua)
+    Ok((lua, serve, classes))
 }
 
 fn time_check(current: &Current, limit: Duration) -> impl Fn() -> mlua::Result<()> + Clone + use<> {

@@ -1,16 +1,18 @@
 -- Runs before the script. It takes away what reaches outside the interpreter, and the ways in
--- which a mistake could outlast the time limit.
-local check_time = ...
+-- which a mistake could outlast the time limit. Then it sets up how routes are called.
+local caught, json_at = ...
 local error, rawget, type = error, rawget, type
 local raw_pcall, raw_setmetatable = pcall, setmetatable
+local yield = coroutine.yield
 
-dofile, loadfile, load = nil, nil, nil
+coroutine, dofile, loadfile, load = nil, nil, nil, nil
 os = { clock = os.clock, date = os.date, difftime = os.difftime, getenv = os.getenv, time = os.time }
 
--- A loop around pcall would otherwise swallow the limit's error for ever.
+-- `caught` raises the limit's error again, which a loop around pcall would swallow for ever.
+-- It also turns the router's own errors into text, as Lua's are.
 local function checked(ok, ...)
-  if not ok then check_time() end
-  return ok, ...
+  if ok then return ok, ... end
+  return false, caught(...)
 end
 
 function pcall(...)
@@ -27,10 +29,39 @@ function xpcall(action, handler, ...)
   return handled(handler, checked(raw_pcall(action, ...)))
 end
 
--- Nor does the hook run during a finalizer.
+-- Nor does the hook run while values are finalized or closed.
 function setmetatable(table, metatable)
-  if type(metatable) == "table" and rawget(metatable, "__gc") ~= nil then
-    error("__gc is not available; remove it", 2)
+  if type(metatable) == "table" and (rawget(metatable, "__gc") or rawget(metatable, "__close")) then
+    error("__gc and __close are not available", 2)
   end
   return raw_setmetatable(table, metatable)
 end
+
+-- A yield of true asks the router to make the call that has just been noted.
+local function waiting(note)
+  return function(...)
+    note(...)
+    local answer, why = yield(true)
+    if why then error(why, 2) end
+    return answer
+  end
+end
+
+http_request, rpc = waiting(http_request), waiting(rpc)
+
+local function json(event, path)
+  if type(event) ~= "table" or type(path) ~= "string" then error('write event:json("PATH")', 2) end
+  return json_at(event.body, path)
+end
+
+local function class_for(source, topic, channel, queue)
+  return { __index = { json = json, source = source, topic = topic, channel = channel, queue = queue } }
+end
+
+-- One coroutine serves event after event, which is several times as fast as starting one for each.
+local function serve(route, class, body, id, attempts, timestamp)
+  route(raw_setmetatable({ body = body, id = id, attempts = attempts, timestamp = timestamp }, class))
+  return serve(yield(false))
+end
+
+return serve, class_for

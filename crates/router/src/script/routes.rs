@@ -90,7 +90,9 @@ impl Routes {
             name.extend(second.chars().map(folded));
             self.get(&name).or_else(|| self.get(&name[..short]))
         };
-        Ok(find(&value, &sub_value).or_else(|| find(key, sub_key)).or_else(|| self.get(PREFIX)))
+        Ok(find(value.trim(), sub_value.trim())
+            .or_else(|| find(key, sub_key))
+            .or_else(|| self.get(PREFIX)))
     }
 
     /// A message with no route is acknowledged, so a misspelt name would lose them quietly.

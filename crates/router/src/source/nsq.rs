@@ -10,7 +10,7 @@ use bytes::Bytes;
 use weirmq_client::{Context, Failure, Worker, WorkerOptions};
 
 use crate::dispatch::Dispatcher;
-use crate::event::{Event, Id, Stamp};
+use crate::event::{Event, Stamp};
 use crate::fault::Fault;
 
 /// How often a message that is kept waiting looks for an outage.
@@ -27,13 +27,10 @@ async fn job(body: Bytes, context: Context<Dispatcher>) -> Result<(), Failure> {
     let dispatcher = context.state();
     let policy = &dispatcher.source.policy;
     dispatcher.counters.received.add(1);
-    let (id, sequence) = match u64::from_str_radix(context.id(), 16) {
-        Ok(sequence) => (Id::Hexadecimal, sequence),
-        Err(_) => (Id::Text(context.id().into()), 0),
-    };
-    let stamp = Stamp::at(context.timestamp(), sequence);
-    let mut event =
-        Event { body, source: dispatcher.source.clone(), id, attempts: context.attempts(), stamp };
+    let (id, attempts) = (context.id(), context.attempts());
+    // A node's ids rise.
+    let stamp = Stamp::at(context.timestamp(), u64::from_str_radix(id, 16).unwrap_or(0));
+    let mut event = Event { body: &body, source: &dispatcher.source, id, attempts, stamp };
     let outcome = if policy.ack_immediately {
         watch(&context, Box::pin(dispatcher.with_retries(&mut event)).as_mut()).await
     } else {

@@ -60,6 +60,7 @@ impl Connection {
                     .journal_mode(SqliteJournalMode::Wal)
                     .busy_timeout(Duration::from_secs(2))
                     .pragma("cache_size", "-16384")
+                    .pragma("wal_autocheckpoint", "8192")
                     .pragma("temp_store", "memory")
                     .row_buffer_size(4096)
                     .disable_statement_logging()

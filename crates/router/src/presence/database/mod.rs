@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 
 use self::plan::{Plan, Stamped};
 use self::table::Table;
@@ -22,7 +24,7 @@ use crate::outage::Peer;
 use crate::shards::{Job, Jobs, Shards};
 
 /// Keeps the SIP server's own writes from waiting long behind one of ours.
-const LARGEST_BATCH: usize = 2048;
+const LARGEST_BATCH: usize = 1024;
 const REMEMBERED_SLOTS: usize = 200_000;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// After this, a server that has gone silent is connected to again.
@@ -57,7 +59,10 @@ impl Database {
             }
             Err(Unusable { why, .. }) => writer.peer.failed(&why),
         }
-        Ok(Self(Shards::one(|jobs| writer.run(jobs))))
+        // On a thread of its own, no statement waits for the routes that fill the next batch.
+        Ok(Self(Shards::one(|jobs| async {
+            _ = spawn_blocking(|| Handle::current().block_on(writer.run(jobs))).await;
+        })))
     }
 
     pub async fn write(&self, stamp: Stamp, updates: &[Arc<Update>]) -> Result<(), Fault> {

@@ -17,7 +17,7 @@ use crate::presence::update::Presentity;
 use crate::presence::{Package, bodies};
 
 /// The most items in one statement. Smaller ones come in powers of two, so that few are prepared.
-const MOST_ITEMS: usize = 64;
+const MOST_ITEMS: usize = 128;
 const KEY: [&str; 4] = ["username", "domain", "event", "etag"];
 const REST: [&str; 5] = ["expires", "received_time", "body", "sender", "ruid"];
 /// The key of PostgreSQL's advisory lock: "weir" in ASCII.

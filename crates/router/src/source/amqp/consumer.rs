@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::{BufMut, Bytes};
+use bytes::BufMut;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use weirmq_tools::amqp_link::{CHANNEL, FRAME_MAX, Link, method_in, unexpected};
@@ -21,7 +21,7 @@ pub struct Delivery {
     pub tag: u64,
     /// Encoded.
     pub properties: Vec<u8>,
-    pub body: Bytes,
+    pub body: Vec<u8>,
 }
 
 /// The way to acknowledge a delivery, which lasts as long as its connection.
@@ -165,7 +165,7 @@ impl Consumer {
             }
             if arriving.body.len() as u64 >= arriving.size {
                 let Arriving { tag, properties, body, .. } = std::mem::take(arriving);
-                deliver(Delivery { tag, properties, body: body.into() });
+                deliver(Delivery { tag, properties, body });
             }
         }
         let parsed = socket.input.len() - rest.len();

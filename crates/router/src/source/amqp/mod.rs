@@ -17,7 +17,7 @@ use self::consumer::{Consumer, Delivery, Receipt};
 pub use self::publisher::Publisher;
 use crate::config::Queue;
 use crate::dispatch::Dispatcher;
-use crate::event::{Event, Id, Stamp};
+use crate::event::{Event, Stamp};
 use crate::fault::Fault;
 use crate::outage::{self, Peer};
 
@@ -73,8 +73,8 @@ impl Handler {
         counters.received.add(1);
         let properties = Properties::parse(&delivery.properties).unwrap_or_default();
         let id = properties.get(Property::MessageId).map(String::from_utf8_lossy);
-        let id = Id::Text(id.unwrap_or_else(|| delivery.tag.to_string().into()).into());
-        let event = Event { body: delivery.body, source: source.clone(), id, attempts: 1, stamp };
+        let id = id.unwrap_or_else(|| delivery.tag.to_string().into());
+        let event = Event { body: &delivery.body, source, id: &id, attempts: 1, stamp };
         if source.policy.ack_immediately {
             if let Some(_place) = receipt.while_connected(self.room.acquire()).await {
                 receipt.acknowledge();
@@ -86,7 +86,7 @@ impl Handler {
     }
 
     /// Says whether the message has been handled or set aside. If not, the router is stopping.
-    async fn settle(&self, mut event: Event, properties: Properties<'_>) -> bool {
+    async fn settle(&self, mut event: Event<'_>, properties: Properties<'_>) -> bool {
         let Dispatcher { router, source, counters, .. } = &self.dispatcher;
         let outcome =
             router.give_up.run_until_cancelled(self.dispatcher.with_retries(&mut event)).await;
@@ -95,12 +95,12 @@ impl Handler {
             Err(Fault::Outage(_)) if !source.policy.ack_immediately => return false,
             Err(fault) => fault.to_string(),
         };
-        let (queue, id, attempts) = (&self.dead_letter_queue, event.id(), event.attempts);
+        let (queue, id, attempts) = (&self.dead_letter_queue, event.id, event.attempts);
         let properties = dead_letter(properties, &source.name, attempts, &reason);
         let mut failures = 0;
         while let Err(fault) = self
             .publisher
-            .publish(queue.clone(), Some(properties.clone()), event.body.clone())
+            .publish(queue.clone(), Some(properties.clone()), event.body.to_vec().into())
             .await
         {
             if failures == 0 {

@@ -1,5 +1,7 @@
 //! Reading values out of a JSON body as text, without building a tree.
 
+mod scan;
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -18,11 +20,15 @@ fn unparsable(why: impl fmt::Display) -> Fault {
     Fault::Invalid(format!("cannot parse as JSON: {why}"))
 }
 
-/// Checks all of `json`, and shows `found` each member if it is an object.
+/// Checks all of `json`, and shows `found` each member as it is written, if it is an object.
+/// The first members may be shown twice.
 pub fn members<'a>(
     json: &'a str,
-    found: impl FnMut(Cow<'a, str>, &'a RawValue),
+    mut found: impl FnMut(Cow<'a, str>, &'a str),
 ) -> Result<(), Fault> {
+    if scan::members(json, |name, value| found(name.into(), value)).is_some() {
+        return Ok(());
+    }
     let mut reader = serde_json::Deserializer::from_str(json);
     if json.trim_ascii_start().starts_with('{') {
         reader.deserialize_map(Members(found))
@@ -34,8 +40,7 @@ pub fn members<'a>(
 }
 
 /// A string's content, or any other value as it was written. Null is `None`.
-pub fn as_text(value: &RawValue) -> Option<Cow<'_, str>> {
-    let written = value.get();
+pub fn as_text(written: &str) -> Option<Cow<'_, str>> {
     let Some(inner) = written.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
         return (written != "null").then_some(written.into());
     };
@@ -57,18 +62,18 @@ pub fn at<'a>(json: &'a str, path: &str) -> Result<Option<Cow<'a, str>>, Fault> 
         if !key.is_empty() || indexes.is_empty() {
             value = member(rest, key)?;
             let Some(found) = value else { return Ok(None) };
-            rest = found.get();
+            rest = found;
         }
         for index in indexes.split_terminator(']') {
             value = element(rest, index.trim_start_matches('['))?;
             let Some(found) = value else { return Ok(None) };
-            rest = found.get();
+            rest = found;
         }
     }
     Ok(value.and_then(as_text))
 }
 
-fn member<'a>(json: &'a str, key: &str) -> Result<Option<&'a RawValue>, Fault> {
+fn member<'a>(json: &'a str, key: &str) -> Result<Option<&'a str>, Fault> {
     let dotted = key.contains('%').then(|| key.replace('%', "."));
     let (mut wanted, mut literal) = (None, None);
     members(json, |name, value| {
@@ -81,7 +86,7 @@ fn member<'a>(json: &'a str, key: &str) -> Result<Option<&'a RawValue>, Fault> {
     Ok(wanted.or(literal))
 }
 
-fn element<'a>(json: &'a str, index: &str) -> Result<Option<&'a RawValue>, Fault> {
+fn element<'a>(json: &'a str, index: &str) -> Result<Option<&'a str>, Fault> {
     match index.parse() {
         Ok(index) if json.trim_ascii_start().starts_with('[') => {
             let mut reader = serde_json::Deserializer::from_str(json);
@@ -94,7 +99,7 @@ fn element<'a>(json: &'a str, index: &str) -> Result<Option<&'a RawValue>, Fault
 
 struct Members<F>(F);
 
-impl<'a, F: FnMut(Cow<'a, str>, &'a RawValue)> Visitor<'a> for Members<F> {
+impl<'a, F: FnMut(Cow<'a, str>, &'a str)> Visitor<'a> for Members<F> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -103,7 +108,7 @@ impl<'a, F: FnMut(Cow<'a, str>, &'a RawValue)> Visitor<'a> for Members<F> {
 
     fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
         while let Some(name) = map.next_key_seed(Name)? {
-            self.0(name, map.next_value()?);
+            self.0(name, map.next_value::<&RawValue>()?.get());
         }
         Ok(())
     }
@@ -139,7 +144,7 @@ impl<'a> Visitor<'a> for Name {
 struct Element(usize);
 
 impl<'a> Visitor<'a> for Element {
-    type Value = Option<&'a RawValue>;
+    type Value = Option<&'a str>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an array")
@@ -147,9 +152,9 @@ impl<'a> Visitor<'a> for Element {
 
     fn visit_seq<S: SeqAccess<'a>>(self, mut array: S) -> Result<Self::Value, S::Error> {
         let (mut wanted, mut place) = (None, 0);
-        while let Some(value) = array.next_element()? {
+        while let Some(value) = array.next_element::<&RawValue>()? {
             if place == self.0 {
-                wanted = Some(value);
+                wanted = Some(value.get());
             }
             place += 1;
         }
