@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from common import until
+
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parent / "examples/router"
 ROOT = Path(os.environ.get("WEIR_SERVERS", HERE.parent / "target/ci/servers")).absolute()
@@ -83,6 +85,9 @@ class Server:
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
             self.process = None
+            # Its children may keep the port for a moment, and would pass for its successor.
+            with contextlib.suppress(OSError):
+                until(lambda: Server.probe(self))
 
     def set_up(self):
         self.start()
