@@ -46,7 +46,8 @@ impl Membership {
         let activity = move || watched.status().map_or(0, |status| status.committed);
         let _releasing = spawn(crate::memory::release_when_quiet(activity).boxed());
 
-        let serve = |Tenure { broker, mut connections, stop }| {
+        let leading = node.clone();
+        let serve = move |Tenure { broker, mut connections, stop }| {
             let (mut doors, mut ports) = (Vec::new(), Ports(Vec::new()));
             for (port, stand_in) in &stand_ins {
                 let (door, listener) = stand_in();
@@ -64,7 +65,7 @@ impl Membership {
                 }
                 std::future::pending().await
             };
-            let (servers, node) = (servers.clone(), node.clone());
+            let (servers, node) = (servers.clone(), leading.clone());
             async move {
                 let gate = servers.gate(&ports, Some(broker.clone()))?;
                 tokio::select! {
@@ -74,7 +75,7 @@ impl Membership {
             }
             .boxed()
         };
-        Ok(node.run(disk, settings, serve, &stop).await?)
+        Ok(node.run(disk, settings, &serve, &stop).await?)
     }
 }
 

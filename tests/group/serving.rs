@@ -78,7 +78,7 @@ fn without_a_majority_every_port_says_why() {
     let mut group = Group::start();
     let last = group.until_whole();
     (0..3).filter(|&node| node != last).for_each(|node| group.kill(node));
-    wait_until("it is known", || group.get(last, 4151, "/ping").status == 500);
+    wait_until("it is known", || group.log(last).contains("lost touch with a majority"));
     for port in [4151, 4161, 4171] {
         for (path, status) in [("/ping", 500), ("/health/ready", 503), ("/stats", 503)] {
             let reply = group.get(last, port, path);

@@ -29,4 +29,4 @@ pub use node::{Config, Node};
 pub use orders::{Operator, Order};
 pub use peer::{Secret, Tcp, Transport};
 pub use status::{Id, MemberStatus, Report, Role, Status};
-pub use tenure::Tenure;
+pub use tenure::{Service, Tenure};

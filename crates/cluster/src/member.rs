@@ -56,7 +56,7 @@ impl Member {
         node: &Node,
         storage: Storage,
         group: Id,
-        serve: &mut impl Service,
+        serve: &Service,
         stop: &CancellationToken,
     ) -> Result<(), Error> {
         let (lease, id) = (node.config().lease, storage.identity.id);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -54,8 +54,8 @@ impl Node {
     }
 
     /// Serves a connection to the peer port.
-    pub async fn answer(&self, connection: Connection) {
-        peer::answer(self, connection).await;
+    pub fn answer(&self, connection: Connection) -> BoxFuture<'_, ()> {
+        Box::pin(peer::answer(self, connection))
     }
 
     pub fn report(&self) -> Report {
@@ -79,18 +79,24 @@ impl Node {
         self.member().map(|member| member.status())
     }
 
-    /// Resolves once the node can serve clients.
-    pub async fn ready(&self) {
-        _ = self.routes().wait_for(|route| route.trouble().is_none()).await;
-    }
-
     /// Runs until `stop`, and hands over the leadership first if it has it. `serve` is called for
     /// each tenure as leader, and has to serve its connections until it is stopped or dropped.
-    pub async fn run(
+    pub fn run<'a>(
+        &'a self,
+        disk: Arc<dyn Disk>,
+        settings: Settings,
+        serve: &'a Service,
+        stop: &'a CancellationToken,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        // Boxed, so that openraft's generic code is compiled here and not again in each caller.
+        Box::pin(self.live(disk, settings, serve, stop))
+    }
+
+    async fn live(
         &self,
         disk: Arc<dyn Disk>,
         settings: Settings,
-        mut serve: impl Service,
+        serve: &Service,
         stop: &CancellationToken,
     ) -> Result<(), Error> {
         let mut id = Id::random();
@@ -101,7 +107,7 @@ impl Node {
                 Found::Whole(mut storage) => {
                     let finding = stop.run_until_cancelled(self.find_group(&mut storage));
                     let Some(group) = finding.await.transpose()? else { return Ok(()) };
-                    let outcome = Member::run(self, *storage, group, &mut serve, stop).await;
+                    let outcome = Member::run(self, *storage, group, serve, stop).await;
                     *self.0.phase.lock() = Phase::Opening;
                     match outcome {
                         Err(error) if error.is_damage() => (error, Some(group)),

@@ -37,9 +37,7 @@ pub struct Tenure {
 
 type Served = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
-pub trait Service: FnMut(Tenure) -> BoxFuture<'static, Served> + Send {}
-
-impl<T: FnMut(Tenure) -> BoxFuture<'static, Served> + Send> Service for T {}
+pub type Service = dyn Fn(Tenure) -> BoxFuture<'static, Served> + Send + Sync;
 
 pub(crate) struct Handover {
     /// `None` for whichever voter is furthest along.
@@ -57,7 +55,7 @@ pub(crate) async fn ask_to_hand_over(member: &Member, to: Option<Id>) -> Result<
 pub(crate) async fn lead_or_follow(
     member: &Member,
     mut asked: mpsc::Receiver<Handover>,
-    serve: &mut impl Service,
+    serve: &Service,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
     let (node, tick) = (&member.node, member.lease() / 6);
@@ -164,7 +162,7 @@ async fn hold(
     member: &Member,
     term: u64,
     proposing: Arc<Mutex<()>>,
-    serve: &mut impl Service,
+    serve: &Service,
     leave: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let fence = Fence::closed();
@@ -203,7 +201,7 @@ async fn serve_while_it_lasts(
     term: u64,
     fence: &Fence,
     proposing: Arc<Mutex<()>>,
-    serve: &mut impl Service,
+    serve: &Service,
     leave: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     // An earlier tenure's last entry may still be on its way. It comes before this blank one.

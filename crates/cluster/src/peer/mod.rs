@@ -67,7 +67,12 @@ pub(crate) async fn call<T: DeserializeOwned>(
     let mut stream = transport.dial(address).await?;
     stream.write_all(MAGIC).await?;
     send(&mut stream, call, &[]).await?;
-    let reply = frame::reply(&mut stream).await?;
+    let reply = frame::reply(&mut stream).await.map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData => {
+            io::Error::other(format!("{error}; is --peer-secret-file the same on both sides?"))
+        }
+        _ => error,
+    })?;
     Ok((stream, reply))
 }
 

@@ -121,7 +121,7 @@ impl World {
         });
         let disk = Arc::new(machine.disk.clone());
         let task = runtime.spawn(async move {
-            running.run(disk, settings(), |tenure| service::serve(tenure).boxed(), &stopping).await
+            running.run(disk, settings(), &|tenure| service::serve(tenure).boxed(), &stopping).await
         });
         (machine.process, machine.outcome) =
             (Some(Process { node, stop, frozen: None, task, runtime }), None);
