@@ -8,9 +8,8 @@ mod url;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::bail;
-use tokio::runtime::Handle;
-use tokio::task::spawn_blocking;
+use anyhow::{Context, bail};
+use tokio::runtime::{Builder, Handle};
 
 use self::plan::{Plan, Stamped};
 use self::table::Table;
@@ -36,7 +35,6 @@ type Write = (Stamp, Vec<Arc<Update>>);
 pub struct Database(Shards<Write>);
 
 impl Database {
-    /// A server may yet come up, but a file that cannot be used is a mistake in the config.
     pub async fn start(
         url: &DatabaseUrl,
         name: &str,
@@ -44,7 +42,7 @@ impl Database {
     ) -> anyhow::Result<Self> {
         let peer = Peer::new(format!("database {url}"));
         metrics.watch(&peer);
-        let mut writer = Writer {
+        let writer = Writer {
             url: url.clone(),
             name: name.into(),
             table: None,
@@ -52,22 +50,23 @@ impl Database {
             peer,
             metrics: metrics.clone(),
         };
-        match writer.connect().await {
-            Ok(table) => writer.table = Some(table),
-            Err(Unusable { lasting: true, why }) if url.is_file() => {
-                bail!("db_url: cannot use {url}: {why}; give the file that the SIP server uses")
-            }
-            Err(Unusable { why, .. }) => writer.peer.failed(&why),
-        }
-        // On a thread of its own, no statement waits for the routes that fill the next batch.
-        Ok(Self(Shards::one(|jobs| async {
-            _ = spawn_blocking(|| Handle::current().block_on(writer.run(jobs))).await;
-        })))
+        let thread = own_thread().context("cannot start the database's thread")?;
+        let writer = thread.spawn(writer.with_first_connection()).await??;
+        let _there = thread.enter();
+        Ok(Self(Shards::one(|jobs| writer.run(jobs))))
     }
 
     pub async fn write(&self, stamp: Stamp, updates: &[Arc<Update>]) -> Result<(), Fault> {
         self.0.submit((), (stamp, updates.to_vec())).await
     }
+}
+
+/// There, no statement waits for the routes that are filling the next batch.
+fn own_thread() -> std::io::Result<Handle> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
 }
 
 struct Unusable {
@@ -87,6 +86,19 @@ struct Writer {
 }
 
 impl Writer {
+    /// A server may yet come up, but a file that cannot be used is a mistake in the config.
+    async fn with_first_connection(mut self) -> anyhow::Result<Self> {
+        let url = &self.url;
+        match self.connect().await {
+            Ok(table) => self.table = Some(table),
+            Err(Unusable { lasting: true, why }) if url.is_file() => {
+                bail!("db_url: cannot use {url}: {why}; give the file that the SIP server uses")
+            }
+            Err(Unusable { why, .. }) => self.peer.failed(&why),
+        }
+        Ok(self)
+    }
+
     async fn run(mut self, mut jobs: Jobs<Write>) {
         let mut batch = Vec::new();
         while jobs.recv_many(&mut batch, LARGEST_BATCH).await > 0 {
