@@ -57,7 +57,8 @@ class Server:
 
     def run(self, *command, stdin=None):
         options = {"env": self.environment, "cwd": self.home, "user": self.user, "text": True}
-        done = subprocess.run(list(map(str, command)), input=stdin, capture_output=True, **options)
+        options |= {"input": stdin, "capture_output": True}
+        done = subprocess.run(list(map(str, command)), check=False, **options)
         if done.returncode:
             raise OSError(done.stderr + done.stdout)
         return done.stdout

@@ -19,7 +19,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from compare_common import MeasurementError, Settings, log, positive, program, ratio_row, row, running
+from compare_common import (
+    MeasurementError,
+    Report,
+    Settings,
+    log,
+    positive,
+    program,
+    ratio_row,
+    row,
+    running,
+)
 from compare_nsqd import Broker, Kind
 from compare_tools import PATIENCE, ask, owed, started
 
@@ -118,7 +128,8 @@ def loop(settings: Settings) -> float:
 def batch(settings: Settings) -> float:
     flags = ["--mem-queue-size=20000"]
     with running(settings, lambda home: Broker(settings, Kind.NSQD, home, flags)) as nsqd:
-        return float(nsqd.bench("batch", "--duration=3s")["end_to_end"]["messages_per_second"])
+        report = nsqd.bench("batch", f"--duration={settings.duration}")
+    return float(report["end_to_end"]["messages_per_second"])
 
 
 def take_turns(rounds: int, runs: dict[str, Callable[[], float]]) -> dict[str, float]:
@@ -130,6 +141,26 @@ def take_turns(rounds: int, runs: dict[str, Callable[[], float]]) -> dict[str, f
     return {name: statistics.median(each) for name, each in rates.items()}
 
 
+def compare_routes(settings: Settings, count: int, max_in_flight: int) -> None:
+    run = partial(route, settings, count=count, max_in_flight=max_in_flight)
+    runs: dict[str, Callable[[], float]] = {
+        "nsqd's batch rate": partial(batch, settings),
+        "A route that reads a field, from Weir": partial(run, Kind.SYNCED, ONE_LINE),
+        "A route that logs a field, from Weir": partial(run, Kind.SYNCED, LOG_LINE),
+        "A route that reads a field, from nsqd": partial(run, Kind.NSQD, ONE_LINE),
+    }
+    rates = take_turns(settings.rounds, runs)
+    peer = rates.pop("nsqd's batch rate")
+    for name, rate in rates.items():
+        print(ratio_row(name, peer, rate, 0.5), flush=True)
+
+
+def compare_rows(settings: Settings, count: int, max_in_flight: int) -> None:
+    router = partial(route, settings, Kind.SYNCED, PRESENCE, count, max_in_flight)
+    rates = take_turns(settings.rounds, {"router": router, "loop": partial(loop, settings)})
+    print(ratio_row("Presence rows to SQLite", rates["loop"], rates["router"], 5))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -138,34 +169,23 @@ def main() -> None:
     add("--only", choices=["routes", "rows"], help="measure one of the two")
     add("--messages", type=positive, default=500_000, help="to route (default: %(default)s)")
     add("--rows", type=positive, default=100_000, help="to write (default: %(default)s)")
-    add("--max-in-flight", type=positive, default=500, help="for each of 4 workers (default: %(default)s)")
+    add("--max-in-flight", type=positive, default=500, help="per worker (default: %(default)s)")
     add("--rounds", type=positive, default=3, help="runs of each (default: %(default)s)")
     add("--host", default="127.0.0.1", help="loopback address to use (default: %(default)s)")
-    add("--dir", type=Path, default=".", help="where data goes, so the disk to measure (default: .)")
+    add("--dir", type=Path, default=".", help="the disk to measure (default: .)")
     options = parser.parse_args()
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(row("Load", "Beside", "The router", "Target"), "|---" * 4 + "|", sep="\n", flush=True)
     try:
         with tempfile.TemporaryDirectory(prefix="weir-compare-", dir=options.dir) as scratch:
-            settings = Settings(options.weir, options.nsqd, options.host, options.rounds, "", 0, 0, 0, 0, Path(scratch).absolute())
-            run = partial(route, settings, max_in_flight=options.max_in_flight)
+            unused: Report = dict.fromkeys(["backlog", "restart_backlog", "stored", "delayed"], 0)
+            given = (options.weir, options.nsqd, options.host, options.rounds, "3s")
+            settings = Settings(*given, scratch=Path(scratch).absolute(), **unused)
             if options.only != "rows":
-                rates = take_turns(options.rounds, {
-                    "nsqd's batch rate": partial(batch, settings),
-                    "A route that reads a field, from Weir": partial(run, Kind.SYNCED, ONE_LINE, options.messages),
-                    "A route that logs a field, from Weir": partial(run, Kind.SYNCED, LOG_LINE, options.messages),
-                    "A route that reads a field, from nsqd": partial(run, Kind.NSQD, ONE_LINE, options.messages),
-                })
-                peer = rates.pop("nsqd's batch rate")
-                for name, rate in rates.items():
-                    print(ratio_row(name, peer, rate, 0.5), flush=True)
+                compare_routes(settings, options.messages, options.max_in_flight)
             if options.only != "routes":
-                rates = take_turns(options.rounds, {
-                    "router": partial(run, Kind.SYNCED, PRESENCE, options.rows),
-                    "loop": partial(loop, settings),
-                })
-                print(ratio_row("Presence rows to SQLite", rates["loop"], rates["router"], 5))
+                compare_rows(settings, options.rows, options.max_in_flight)
     except (MeasurementError, OSError, subprocess.SubprocessError) as error:
         sys.exit(f"compare_router.py: {error}")
 
