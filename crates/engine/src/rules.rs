@@ -44,8 +44,8 @@ pub struct Cause {
     pub attempts: u32,
     /// The limit of attempts that their publisher had asked for.
     pub own_limit: Option<u32>,
-    /// How often they had expired or overflowed before, since a consumer last failed them.
-    pub hops: u8,
+    /// The topics in which they have expired or overflowed since a consumer last failed them.
+    pub passed: Vec<Arc<str>>,
 }
 
 impl Label {
@@ -84,14 +84,12 @@ impl Label {
         for name in [&self.rules.dead_letter, &self.dead_from] {
             codec::put_bytes(&mut out, name.as_deref().unwrap_or_default().as_bytes());
         }
-        if let Some(Cause { channel, reason, attempts, own_limit, hops }) = &self.cause {
+        if let Some(Cause { channel, reason, attempts, own_limit, passed }) = &self.cause {
             codec::put_bytes(&mut out, channel.as_bytes());
             codec::put(&mut out, *reason as u64);
             codec::put(&mut out, (*attempts).into());
             put_optional(&mut out, own_limit.map(u64::from));
-            if *hops > 0 {
-                codec::put(&mut out, (*hops).into());
-            }
+            passed.iter().for_each(|topic| codec::put_bytes(&mut out, topic.as_bytes()));
         }
         Some(out.into())
     }
@@ -113,7 +111,7 @@ impl Label {
                 reason: Reason::numbered(r.get()?)?,
                 attempts: r.get()?,
                 own_limit: optional(r)?,
-                hops: if r.is_empty() { 0 } else { r.get()? },
+                passed: std::iter::from_fn(|| decode_name(r)).collect(),
             }),
         };
         Some(Self { rules, expires_at, dead_from, cause, unnumbered })

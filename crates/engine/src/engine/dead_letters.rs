@@ -11,10 +11,6 @@ use crate::record::{Lifetime, Record};
 use crate::rules::{Cause, DeadLetterExchange, Label};
 use crate::{Delivery, Now};
 
-/// Two full queues that are each other's dead-letter topic would pass a message round for ever.
-/// Exchanges have their own guard, in `x-death`.
-const MOST_HOPS: u8 = 16;
-
 impl Engine {
     /// Finishes dead messages and sends them on.
     pub(super) fn bury(&mut self, channel: ChannelId, dead: Delivery, reason: Reason, now: Now) {
@@ -43,9 +39,16 @@ impl Engine {
         let (topic, state) = (self.state.topics.get(&channel.topic)?, self.state.channel(channel)?);
         let Label { rules, expires_at, cause: earlier, .. } = Label::of(&run);
         let failed = matches!(reason, Reason::Rejected | Reason::TooManyDeliveries);
-        let hops = earlier.filter(|_| !failed).map_or(0, |earlier| earlier.hops.saturating_add(1));
+        let mut passed =
+            earlier.filter(|_| !failed).map(|earlier| earlier.passed).unwrap_or_default();
+        if !failed && !passed.contains(&topic.name) {
+            passed.push(topic.name.clone());
+        }
+        // Two full queues that are each other's dead-letter topic would pass a message round for
+        // ever. Exchanges have the same guard, in `x-death`.
+        let by_policy = state.dead_letter_topic().filter(|&name| !passed.contains(name));
         let (name, own_limit) = (state.name.clone(), rules.max_attempts);
-        let cause = Cause { channel: name, reason, attempts, own_limit, hops };
+        let cause = Cause { channel: name, reason, attempts, own_limit, passed };
         let mut label =
             Label { dead_from: Some(topic.name.clone()), cause: Some(cause), ..Label::default() };
         let name = match (rules.dead_letter.filter(|_| failed), state.rules.dead_letter.clone()) {
@@ -56,7 +59,7 @@ impl Engine {
             (None, Some(exchange)) => {
                 return self.route_dead(channel, &run, &exchange, &label, now);
             }
-            (None, None) => state.dead_letter_topic().filter(|_| hops < MOST_HOPS)?.clone(),
+            (None, None) => by_policy?.clone(),
         };
         let (namespace, count) = (topic.namespace.clone(), run.count());
         let to = self.create_topic_in(&namespace, &name, Lifetime::of_topic(&name), now);

@@ -93,7 +93,7 @@ fn limits(rng: &mut Rng) -> Limits {
         max_length: own.max_length,
         max_bytes: own.max_bytes,
         overflow: rng.bool().then_some(own.overflow),
-        retention: rng.bool().then(|| Retention {
+        retention: rng.bool().then_some(Retention {
             age: None,
             bytes: own.max_bytes,
             count: own.max_length,

@@ -156,7 +156,24 @@ fn a_cycle_of_full_queues_ends_whether_by_policy_or_exchange() {
         node.channel("a", "default");
         node.publish("a", ["tea"]);
         (0..20).for_each(|_| node.rest(SECOND));
-        assert_eq!((node.engine.undelivered(), node.stats("a", "default").dropped_count), (0, 1));
+        let dropped = ["a", "b"].map(|topic| node.stats(topic, "default").dropped_count);
+        assert_eq!((node.engine.undelivered(), dropped[0] + dropped[1]), (0, 1));
+    }
+}
+
+#[test]
+fn a_cycle_that_a_consumer_has_a_part_in_is_a_retry_with_a_delay() {
+    let mut node = Node::new();
+    node.set_policy("work", "work", "*", 0, attempts(1, "wait"));
+    node.set_policy("wait", "wait", "*", 0, Limits { ttl: Some(SECOND), ..attempts(1, "work") });
+    let ann = node.subscribe("work", "default", 1);
+    node.publish("work", ["tea"]);
+    for _ in 0..3 {
+        let tea = node.receive(&ann).remove(0);
+        node.settle(&ann, &tea, Requeue(Duration::ZERO));
+        node.rest(Duration::ZERO);
+        assert_eq!(node.waiting("wait"), ["tea"]);
+        node.rest(2 * SECOND);
     }
 }
 
