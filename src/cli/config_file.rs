@@ -29,7 +29,11 @@ pub fn flags(
     let Some(path) = path.map(PathBuf::from) else { return Ok(Vec::new()) };
     let file = path.display();
     let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {file}"))?;
-    let table: Table = text.parse().with_context(|| format!("{file} is not valid TOML"))?;
+    // The parser's whole message quotes the line, which may hold a password.
+    let table: Table = text.parse().map_err(|why: toml::de::Error| {
+        let before = text.get(..why.span().unwrap_or_default().start).unwrap_or_default();
+        anyhow!("{file} is not valid TOML: line {}: {}", before.split('\n').count(), why.message())
+    })?;
 
     let (mut flags, mut seen) = (Vec::new(), Vec::new());
     for (key, value) in &table {

@@ -137,6 +137,13 @@ impl<R: Message + Default> Call<R> {
         self
     }
 
+    /// Why a subscription was not accepted, if it was not.
+    #[allow(dead_code, reason = "the tests of access use it")]
+    pub fn refusal(mut self) -> Option<Status> {
+        self.read_headers();
+        self.body.as_ref()?.0.contains_key("grpc-status").then(|| self.end())
+    }
+
     fn read_headers(&mut self) {
         if self.body.is_none() {
             let (head, body) = patiently(&self.runtime, &mut self.response).unwrap().into_parts();

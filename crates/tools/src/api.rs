@@ -6,13 +6,13 @@ use anyhow::{Context, Error};
 use bytes::Bytes;
 use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
-use weirmq_client::TlsOptions;
 use weirmq_client::connection::fetch::{read_body, root_cause};
+use weirmq_client::{Secret, TlsOptions};
 
 /// Far more than the statistics of any real node.
 const MAX_REPLY_MIB: usize = 256;
 
-pub struct Api(reqwest::Client);
+pub struct Api(reqwest::Client, Option<Secret>);
 
 /// A topic's or a channel's.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -44,6 +44,7 @@ impl Stats {
 pub struct Refusal {
     /// A code such as `TOPIC_NOT_FOUND`.
     pub message: String,
+    detail: String,
     https_port: Option<u16>,
     #[serde(skip)]
     pub status: StatusCode,
@@ -51,20 +52,34 @@ pub struct Refusal {
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.status.as_u16(), self.message.escape_debug())
+        write!(f, "{} {}", self.status.as_u16(), self.message.escape_debug())?;
+        if !self.detail.is_empty() {
+            write!(f, ": {}", self.detail.replace(char::is_control, " "))?;
+        }
+        match self.status {
+            StatusCode::UNAUTHORIZED => {
+                f.write_str("; set WEIR_AUTH_SECRET to a token or NAME:PASSWORD")
+            }
+            _ => Ok(()),
+        }
     }
 }
 
 impl std::error::Error for Refusal {}
 
 impl Api {
-    pub fn new(tls: &TlsOptions, connect: Duration, request: Duration) -> anyhow::Result<Self> {
+    pub fn new(
+        tls: &TlsOptions,
+        secret: Option<Secret>,
+        connect: Duration,
+        request: Duration,
+    ) -> anyhow::Result<Self> {
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls.client_config()?)
             .no_proxy()
             .connect_timeout(connect)
             .timeout(request);
-        Ok(Self(builder.build()?))
+        Ok(Self(builder.build()?, secret))
     }
 
     pub async fn post(&self, node: &Url, path: &str, query: &[(&str, &str)]) -> anyhow::Result<()> {
@@ -112,7 +127,11 @@ impl Api {
     }
 
     async fn send(&self, method: Method, url: Url) -> anyhow::Result<Bytes> {
-        let response = self.0.request(method, url).send().await;
+        // A URL's own name and password come first.
+        let secret = self.1.iter().filter(|_| url.username().is_empty());
+        let request = self.0.request(method, url.clone());
+        let response =
+            secret.fold(request, |request, secret| request.bearer_auth(&secret.0)).send().await;
         let response = response.map_err(|error| {
             let reached = !error.is_connect() && !error.is_timeout();
             let hint = if reached { "; is this an HTTP port, such as 4151?" } else { "" };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::anyhow;
 use futures_util::future::join_all;
 use reqwest::Url;
-use weirmq_client::{LookupOptions, Lookupd};
+use weirmq_client::{LookupOptions, Lookupd, Secret};
 
 use crate::api::Api;
 use crate::flags::{self, HttpTimeouts, TlsFiles};
@@ -21,6 +21,9 @@ pub struct Cluster {
     #[arg(long, visible_alias = "lookupd", value_name = "ADDRESS")]
     #[arg(value_parser = flags::http_address, conflicts_with = "nsqd_http_address")]
     pub lookupd_http_address: Vec<Url>,
+    /// A token, or NAME:PASSWORD, for nodes and lookupds that need a login
+    #[arg(long, value_name = "SECRET", env = "WEIR_AUTH_SECRET", hide_env_values = true)]
+    pub auth_secret: Option<Secret>,
     #[command(flatten)]
     pub timeouts: HttpTimeouts,
     #[command(flatten)]
@@ -39,11 +42,17 @@ impl Cluster {
             connect_timeout: self.timeouts.http_client_connect_timeout,
             timeout: self.timeouts.http_client_request_timeout,
             tls: self.tls.options(),
+            auth_secret: self.auth_secret.clone(),
             ..LookupOptions::default()
         };
         let lookupds = self.lookupd_http_address.iter();
         Ok(Nodes {
-            api: Api::new(&options.tls, options.connect_timeout, options.timeout)?,
+            api: Api::new(
+                &options.tls,
+                self.auth_secret.clone(),
+                options.connect_timeout,
+                options.timeout,
+            )?,
             given: self.nsqd_http_address.clone(),
             lookupds: lookupds
                 .map(|url| Lookupd::new(url.as_str(), &options))

@@ -3,7 +3,6 @@
 use anyhow::{Context, ensure};
 use clap::error::ErrorKind;
 use reqwest::{StatusCode, Url};
-use weirmq_client::Secret;
 use weirmq_client::kubemq::{Client, Pattern};
 
 use crate::admin::client::{self as admin, LOCAL_ADMIN, Query};
@@ -58,9 +57,6 @@ struct Target {
     /// Use TLS on the KubeMQ port; any --tls-* flag implies this
     #[arg(long = "tls", id = "kubemq_tls", requires = "kind", conflicts_with_all = OVER_HTTP)]
     tls: bool,
-    /// The JWT for the KubeMQ port
-    #[arg(long, value_name = "SECRET", env = "WEIR_AUTH_SECRET", hide_env_values = true)]
-    auth_secret: Option<Secret>,
 }
 
 impl Target {
@@ -81,7 +77,8 @@ impl Target {
     fn over_grpc(&self) -> anyhow::Result<Option<(Client, Pattern)>> {
         let address = self.kubemq_address.as_deref();
         if self.store || self.tls || address.is_some() {
-            let options = self.cluster.tls.kubemq(address, self.tls, self.auth_secret.clone());
+            let options =
+                self.cluster.tls.kubemq(address, self.tls, self.cluster.auth_secret.clone());
             let pattern = if self.store { Pattern::Store } else { Pattern::Queue };
             return Ok(Some((Client::with_options(options)?, pattern)));
         }

@@ -12,6 +12,9 @@ use super::throttle::Attempt;
 use super::{Gate, Jwt};
 use crate::{Pass, Peer, TlsSession};
 
+/// Longer than a hash takes, so that the time of a refusal does not tell which names exist.
+const REFUSAL_TIME: Duration = Duration::from_millis(100);
+
 /// Where a login comes from.
 #[derive(Clone)]
 pub struct Source {
@@ -107,6 +110,7 @@ impl Gate {
             true => (login.source.peer, name, password),
             false => (login.source.peer, &b""[..], &*login.secret),
         };
+        let started = tokio::time::Instant::now();
         let outcome = match self.verify(login, account.clone(), attempt).await {
             Err(denial) => denial,
             pass => return pass,
@@ -118,6 +122,10 @@ impl Gate {
             // A name that is nobody's may be a password that was typed in the wrong place.
             let user = account.as_ref().and_then(|account| account.pass.user());
             tracing::warn!(user, peer = %login.source.peer, "a login failed: {outcome}");
+            // It comes after the count, which a client must not dodge by hanging up.
+            if !name.is_empty() {
+                tokio::time::sleep_until(started + REFUSAL_TIME).await;
+            }
         }
         Err(outcome)
     }
@@ -178,17 +186,12 @@ impl Gate {
         let (name, password) = login.name_and_password();
         let seen = secrets::digest(&[&self.salt, password]);
         let is_known = || account.as_ref()?.known.get().map(|known| bool::from(known.ct_eq(&seen)));
-        if is_known() != Some(true) && !name.is_empty() {
-            // Every wrong password takes as long, so that the time tells no names.
-            let hash = account.as_ref().and_then(|account| account.user.password_hash.clone());
+        let hash = account.as_ref().and_then(|account| account.user.password_hash.clone());
+        if let Some(hash) = hash.filter(|_| is_known().is_none()) {
             let password = password.to_vec();
-            let check = move || match hash {
-                Some(hash) => secrets::verify(&password, &hash),
-                None => secrets::hash(&password).is_some_and(|_| false),
-            };
             // While this one waited, others may have proved the password or used up the guesses.
-            let is_needed = || is_known() != Some(true) && held_back().is_ok();
-            match self.slowly(is_needed, check).await {
+            let is_needed = || is_known().is_none() && held_back().is_ok();
+            match self.slowly(is_needed, move || secrets::verify(&password, &hash)).await {
                 Some(true) => _ = account.as_ref().map(|account| account.known.set(seen)),
                 Some(false) => {}
                 None => held_back()?,

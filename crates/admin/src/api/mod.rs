@@ -126,8 +126,8 @@ const ROUTES: &[Route<(Endpoint, &str)>] = {
         ("/api/v1/user", DELETE, (DeleteUser, "name reopen")),
         ("/api/v1/token", POST, (IssueToken, "name")),
         ("/api/v1/token", DELETE, (RevokeToken, "name id")),
-        ("/api/v1/definitions", GET, (Export, "")),
-        ("/api/v1/definitions", POST, (Import, "namespace dry_run")),
+        ("/api/v1/definitions", GET, (Export, "users")),
+        ("/api/v1/definitions", POST, (Import, "namespace dry_run users")),
     ]
 };
 

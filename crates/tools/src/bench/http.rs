@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, ensure};
 use reqwest::Url;
-use weirmq_client::TlsOptions;
+use weirmq_client::{Secret, TlsOptions};
 
 use super::nsq::{bodies_len, put_bodies};
 use super::run::{self, Batch};
@@ -23,6 +23,7 @@ impl Publisher {
     pub async fn connect(
         node: &Url,
         tls: &TlsOptions,
+        secret: Option<&Secret>,
         topics: Rc<[String]>,
         many: bool,
     ) -> anyhow::Result<Self> {
@@ -30,9 +31,12 @@ impl Publisher {
         let port = node.port_or_known_default().unwrap_or_default();
         let stream = dial(host, port, Some(tls).filter(|_| node.scheme() == "https")).await?;
         let endpoint = if many { "mpub?binary=true&" } else { "pub?" };
+        let login = secret.map(|Secret(secret)| format!("Authorization: Bearer {secret}\r\n"));
+        let login = login.unwrap_or_default();
+        ensure!(login.lines().count() <= 1, "--auth-secret has a line break in it");
         let head = (
             format!("POST {}/{endpoint}topic=", node.path().trim_end_matches('/')),
-            format!(" HTTP/1.1\r\nHost: {host}:{port}\r\nContent-Length: "),
+            format!(" HTTP/1.1\r\nHost: {host}:{port}\r\n{login}Content-Length: "),
         );
         Ok(Self { socket: Socket::new(stream, 16 << 10), topics, many, head })
     }

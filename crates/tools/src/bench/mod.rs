@@ -117,7 +117,12 @@ impl Bench {
     /// Measures an NSQ shape, between creating its topics and deleting them.
     async fn in_own_topics(&self, load: Load) -> anyhow::Result<Report> {
         let node = self.http_address()?;
-        let api = Api::new(&self.link.tls_files.options(), self.timeout, self.timeout)?;
+        let api = Api::new(
+            &self.link.tls_files.options(),
+            self.link.options().auth_secret,
+            self.timeout,
+            self.timeout,
+        )?;
         let id = fastrand::u64(..);
         let names = Names {
             topics: (0..load.topics).map(|n| format!("weir-bench-{id:016x}-{n}")).collect(),
@@ -174,7 +179,10 @@ impl Bench {
         let (count, topics) = (load.publishers, &names.topics);
         if self.shape.is_http() {
             let (tls, many) = (self.link.tls_files.options(), self.shape == Shape::HttpMpub);
-            let connect = async || http::Publisher::connect(node, &tls, topics.clone(), many).await;
+            let secret = self.link.options().auth_secret;
+            let connect = async || {
+                http::Publisher::connect(node, &tls, secret.as_ref(), topics.clone(), many).await
+            };
             self.drive(load, self.connect_all(count, connect).await?, names).await
         } else {
             let (address, options) = (self.tcp_address(), self.link.options());

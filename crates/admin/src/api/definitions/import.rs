@@ -1,5 +1,6 @@
 //! Importing definitions. The whole file is checked against the node, and then applied, in one turn
-//! at the engine: so all of it takes effect or none, even across a crash.
+//! at the engine: so all of it takes effect or none, even across a crash. Its users follow, in a
+//! turn of their own.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -8,11 +9,11 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use weirmq_access::http::{self, Response};
-use weirmq_access::{Need, Right};
+use weirmq_access::{Need, Right, Users};
 use weirmq_engine::{Engine, ExchangeSpec, Lifetime, Now, Policy, QUEUE_CHANNEL, STORES};
 use weirmq_wire::amqp::{Table, table_from_json};
 
-use super::{Declaration, Definitions, FORMAT, Topic, rabbitmq};
+use super::{Declaration, Definitions, FORMAT, Topic, rabbitmq, users};
 use crate::api::call::{Call, Target, check_namespace};
 use crate::api::exchanges::{BindingRow, ExchangeRow, QUEUE, find_exchange};
 use crate::api::problem::{Problem, Result};
@@ -43,7 +44,18 @@ pub(in crate::api) async fn import(mut call: Call<'_>) -> Result<Response> {
     // It is read again from its text, so that an error has a line number.
     let (file, text): (Value, _) =
         (serde_json::from_str(text.get()).map_err(Problem::invalid)?, text.get());
-    let (mut all, warnings) = match file.get("weir_definitions") {
+    let (with_users, mut of_users) = (call.flag("users")?, Vec::new());
+    if with_users {
+        call.pass.check(Need::Users)?;
+    }
+    let users = users::read(&file, with_users, &mut of_users)?;
+    let add_users = |all: &mut Users| {
+        let changed = users.iter().filter(|&(name, user)| all.get(name) != Some(user)).count();
+        all.extend(users.clone());
+        Ok(changed as u64)
+    };
+    let changed_users = call.node.gate.check_users(add_users)?;
+    let (mut all, mut warnings) = match file.get("weir_definitions") {
         Some(format) if *format == FORMAT => {
             (serde_json::from_str::<Definitions>(text).map_err(Problem::invalid)?, Vec::new())
         }
@@ -54,6 +66,7 @@ pub(in crate::api) async fn import(mut call: Call<'_>) -> Result<Response> {
         }
         None => rabbitmq::translate(&file, text)?,
     };
+    warnings.append(&mut of_users);
     all.place_in(call.namespace());
     let imported = call.change(|engine, now| {
         let mut plan = Plan::of(&all, call.node, engine)?;
@@ -63,7 +76,15 @@ pub(in crate::api) async fn import(mut call: Call<'_>) -> Result<Response> {
         }
         Ok(report)
     });
-    Ok(http::json(&imported.await?))
+    let mut report = imported.await?;
+    report.unchanged += users.len() as u64 - changed_users;
+    if changed_users > 0 {
+        report.created.insert("users", changed_users);
+        if !dry_run {
+            call.node.gate.change_users(&call.pass, false, add_users).await?;
+        }
+    }
+    Ok(http::json(&report))
 }
 
 impl Definitions {

@@ -2,13 +2,14 @@
 
 mod import;
 mod rabbitmq;
+mod users;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use weirmq_access::http::{self, Response};
-use weirmq_access::{Need, Right};
+use weirmq_access::{Need, Right, Users};
 use weirmq_engine::{Engine, Lifetime, ROOT, TopicId};
 use weirmq_wire::amqp::Table;
 
@@ -32,6 +33,8 @@ struct Definitions {
     bindings: Vec<BindingRow>,
     #[serde(serialize_with = "without_nulls")]
     policies: Vec<policies::Definition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    users: Option<Users>,
 }
 
 fn without_nulls<S: serde::Serializer>(
@@ -127,6 +130,11 @@ fn definitions(node: &Node, engine: &Engine) -> Definitions {
 pub(super) fn export(call: &Call<'_>) -> Result<Response> {
     call.pass.check(Need::All(Right::Read))?;
     let mut all = call.node.broker.with(|engine, _| definitions(call.node, engine));
+    if call.flag("users")? {
+        call.pass.check(Need::Users)?;
+        let stored = call.node.gate.users().into_iter().filter(|&(.., fixed)| !fixed);
+        all.users = Some(stored.map(|(name, user, _)| (name, user)).collect());
+    }
     // The engine has them in order of creation, which would make two nodes' files differ.
     all.bindings.sort_by_cached_key(|row| {
         json!([row.namespace, row.source, row.destination, row.key]).to_string()

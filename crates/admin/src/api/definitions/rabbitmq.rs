@@ -111,7 +111,8 @@ pub(super) fn translate(file: &Value, text: &str) -> Result<(Definitions, Vec<St
     let file = serde_json::from_str::<File>(text)
         .map_err(|why| Problem::invalid(why).at("RabbitMQ's definitions"))?;
     let (mut all, mut warnings) = (Definitions::default(), Vec::new());
-    for (part, items) in &file.rest {
+    let is_of_users = |part: &str| matches!(part, "users" | "permissions");
+    for (part, items) in file.rest.iter().filter(|(part, _)| !is_of_users(part)) {
         if let Some(count @ 1..) = items.as_array().map(Vec::len) {
             warnings.push(format!("{part:?} is not imported ({count} in the file)"));
         }
