@@ -66,6 +66,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} drops messages that fail or overflow with nowhere to go"
 
+      - alert: WeirReplicaDown
+        expr: weir_group_member_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The leader {{ $labels.instance }} cannot reach {{ $labels.member }}"
+
+      - alert: WeirReplicaLagging
+        expr: weir_group_member_lag_entries > 10000
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.member }} is {{ $value }} entries behind"
+
       - alert: WeirFailedLogins
         expr: rate(weir_failed_logins_total[5m]) > 0.2
         for: 10m

@@ -168,7 +168,9 @@ def cost(settings: Settings, name: str) -> list[str]:
         "crowd": f"The same, with {CROWD:,} topics",
         "auth": "Authentication",
     }
+    cpu_without, cpu_with = medians(reports, "broker", "cpu_us").values()
     own = f"{with_it:,.0f}/s ({with_it / without - 1:+.1%})"
+    own += f", CPU a message {cpu_with / cpu_without - 1:+.1%}"
     met = verdict(f"under {MOST_COST:.0%}", 1 - with_it / without < MOST_COST)
     return [row(what[name], f"without: {without:,.0f}/s", own, met)]
 

@@ -78,6 +78,12 @@ const ADMIN: &str = r#"
     Full POST /api/topics {"topic":"y"}
     Full POST /api/topics/y {"action":"pause"}
     Full DELETE /api/topics/y
+    Reader GET /api/v1/watch/summary
+    Reader GET /api/v1/watch/topics
+    Reader GET /api/v1/watch/channels
+    Reader GET /api/v1/watch/nodes
+    Reader GET /api/v1/watch/readings
+    Reader GET /api/v1/watch/history
     Reader GET /api/v1/overview
     Reader GET /api/v1/drain
     Full POST /api/v1/drain

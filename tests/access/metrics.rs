@@ -105,7 +105,7 @@ fn the_sample_alerts_name_series_that_exist() {
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
         .filter(|word| word.starts_with("weir_"));
     // A replica group has those.
-    let names: Vec<_> = names.filter(|name| !name.starts_with("weir_cluster_")).collect();
+    let names: Vec<_> = names.filter(|name| !name.starts_with("weir_group_")).collect();
     assert!(names.len() > 10);
     for name in names {
         assert!(page.contains(&format!("# TYPE {} ", name.trim_end_matches("_bucket"))), "{name}");

@@ -26,7 +26,10 @@ fn lists_show_only_what_may_be_read() {
     for (port, paths) in [
         (&weir.http, "/stats /stats?format=json /metrics"),
         (&weir.lookupd_http, "/topics /nodes"),
-        (&weir.admin, "/metrics /api/v1/topics /api/v1/channels"),
+        (
+            &weir.admin,
+            "/metrics /api/v1/topics /api/v1/channels /api/topics /api/nodes /api/counter",
+        ),
     ] {
         for path in paths.split(' ') {
             let body = http_as(&ann, port, "GET", path, b"").body;

@@ -201,10 +201,11 @@ impl Weir {
 
     fn announced(&self, listener: &str) -> Option<String> {
         let (log, nsqd) = (self.log(), format!(" {listener}: listening"));
-        let marks = [format!("NSQ {listener} "), format!("  {listener} "), nsqd];
+        let marks =
+            [format!("NSQ {listener} "), format!("  {listener} "), nsqd, format!("\"{listener} ")];
         let mut whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         let line = whole_lines.find(|line| marks.iter().any(|mark| line.contains(mark)))?;
-        line.split_whitespace().last().map(Into::into)
+        line.split_whitespace().last().map(|word| word.trim_end_matches("\"}").into())
     }
 
     /// Waits for a stretch in which it uses next to no processor time.

@@ -68,7 +68,7 @@ impl Target {
     fn in_vhost(&self) -> anyhow::Result<Option<(admin::Client, Query)>> {
         let Some(vhost) = &self.vhost else { return Ok(None) };
         let (secret, timeout) =
-            (self.auth_secret.clone(), self.cluster.timeouts.http_client_request_timeout);
+            (self.cluster.auth_secret.clone(), self.cluster.timeouts.http_client_request_timeout);
         let node = admin::Client::new(&self.admin_address, secret, &self.cluster.tls, timeout)?;
         Ok(Some((node, Query::default().and("namespace", vhost).and("topic", &self.topic))))
     }

@@ -121,7 +121,7 @@ async fn answer(node: &Node, pass: &Pass, is_relayed: bool, request: Request<Inc
         Endpoint::Ready => api::health(readiness(&node.broker), StatusCode::SERVICE_UNAVAILABLE),
         Endpoint::Metrics => Box::pin(node.metrics.scrape(pass, is_relayed)).await.into(),
         Endpoint::Info => info(node),
-        Endpoint::Stats => stats(node, pass, &Query::of(uri)?),
+        Endpoint::Stats => stats(node, pass, &Query::of(uri)?).await,
         Endpoint::Config => config::answer(node, &head, body).await?,
         Endpoint::CreateTopic => manage::create_topic(node, uri).await?,
         Endpoint::Topic(change) => manage::change_topic(node, uri, change).await?,
@@ -149,7 +149,7 @@ fn info(node: &Node) -> Response {
     }))
 }
 
-fn stats(node: &Node, pass: &Pass, query: &Query<'_>) -> Response {
+async fn stats(node: &Node, pass: &Pass, query: &Query<'_>) -> Response {
     let name = |key| query.get(key).filter(|name| !name.is_empty());
     let (topic, channel) = (name("topic"), name("channel"));
     let filter = Filter {
@@ -159,9 +159,12 @@ fn stats(node: &Node, pass: &Pass, query: &Query<'_>) -> Response {
         clients: query.flag("include_clients").unwrap_or(true),
         memory: query.flag("include_mem").unwrap_or(true),
     };
-    let stats = Stats::gather(node, &filter);
-    match query.get("format").as_deref() {
-        Some("json") => api::json(&stats),
-        _ => api::text(stats.to_string()),
+    let (stats, as_json) =
+        (Stats::gather(node, &filter), query.get("format").as_deref() == Some("json"));
+    if stats.rows() < 1000 {
+        return stats.to_response(as_json);
     }
+    // Writing it out takes many milliseconds, in which this thread can serve messages.
+    let written = tokio::task::spawn_blocking(move || stats.to_response(as_json)).await;
+    written.unwrap_or_else(|_| api::with_status(StatusCode::SERVICE_UNAVAILABLE, api::plain("")))
 }

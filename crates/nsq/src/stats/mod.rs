@@ -4,13 +4,15 @@ mod latency;
 pub(crate) mod statsd;
 mod text;
 
-use std::collections::HashMap;
+use std::fmt::Write;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use latency::Latency;
 pub(crate) use latency::{Latencies, Stopwatch};
 use serde::{Serialize, Serializer};
+use weirmq_access::http::{self, Response};
 use weirmq_access::{Details, Need, Pass, Protocol, Right};
 use weirmq_engine::{ChannelStats, ConsumerId, ROOT, TopicStats};
 use weirmq_wire::nsq::Compression;
@@ -138,7 +140,7 @@ fn seconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::E
     serializer.serialize_i64(time.as_second())
 }
 
-type Consumers = HashMap<ConsumerId, Client>;
+type Consumers = HashMap<ConsumerId, Arc<weirmq_access::Client>>;
 
 impl Filter<'_> {
     fn shows(&self, topic: &str) -> bool {
@@ -156,7 +158,7 @@ impl Stats {
         let missed = found.is_empty() && filter.topic.is_some();
         found.retain(|topic| filter.channel.is_none() || !topic.channels.is_empty());
 
-        let (mut consumers, mut producers) = (Consumers::new(), Vec::new());
+        let (mut consumers, mut producers) = (Consumers::default(), Vec::new());
         for connected in
             if filter.clients && !missed { node.gate.clients.all() } else { Vec::new() }
         {
@@ -165,13 +167,13 @@ impl Stats {
             }
             let details = connected.details.lock();
             if let Some(&id) = details.consumers.first() {
-                consumers.insert(id, Client::new(&connected, &details, filter));
+                consumers.insert(id, connected.clone());
             }
             if details.published.keys().any(|topic| filter.shows(topic)) {
                 producers.push(Client::new(&connected, &details, filter));
             }
         }
-        let topics = found.into_iter().map(|topic| Topic::new(topic, node, filter, &mut consumers));
+        let topics = found.into_iter().map(|topic| Topic::new(topic, node, filter, &consumers));
         let memory = filter.memory.then(memory_stats::memory_stats);
         Self {
             version: NSQ_VERSION,
@@ -186,10 +188,31 @@ impl Stats {
             producers: (!producers.is_empty()).then_some(producers),
         }
     }
+
+    /// How many topics, channels and clients it lists.
+    pub fn rows(&self) -> usize {
+        let channels = self.topics.iter().flatten().flat_map(|topic| &topic.channels);
+        let listed = |clients: &Option<Vec<_>>| clients.as_ref().map_or(0, Vec::len);
+        let topics = self.topics.as_ref().map_or(0, Vec::len);
+        topics + listed(&self.producers) + channels.map(|c| 1 + listed(&c.clients)).sum::<usize>()
+    }
+
+    /// The room is taken at once, since megabytes would otherwise be copied as they grow.
+    pub fn to_response(&self, as_json: bool) -> Response {
+        let mut text = String::with_capacity(512 + self.rows() * if as_json { 400 } else { 160 });
+        // Writing to memory does not fail.
+        if as_json {
+            let mut json = text.into_bytes();
+            _ = serde_json::to_writer(&mut json, self);
+            return http::json_bytes(json);
+        }
+        _ = write!(text, "{self}");
+        http::text(text)
+    }
 }
 
 impl Topic {
-    fn new(stats: TopicStats, node: &Node, filter: &Filter<'_>, consumers: &mut Consumers) -> Self {
+    fn new(stats: TopicStats, node: &Node, filter: &Filter<'_>, consumers: &Consumers) -> Self {
         Self {
             topic_name: stats.name,
             depth: stats.depth,
@@ -210,15 +233,12 @@ impl Topic {
 }
 
 impl Channel {
-    fn new(
-        stats: ChannelStats,
-        node: &Node,
-        filter: &Filter<'_>,
-        consumers: &mut Consumers,
-    ) -> Self {
+    fn new(stats: ChannelStats, node: &Node, filter: &Filter<'_>, consumers: &Consumers) -> Self {
         let clients = stats.consumers.iter().filter_map(|consumer| {
             let (ready_count, in_flight_count) = (consumer.window, consumer.in_flight);
-            Some(Client { ready_count, in_flight_count, ..consumers.remove(&consumer.id)? })
+            let connected = consumers.get(&consumer.id)?;
+            let client = Client::new(connected, &connected.details.lock(), filter);
+            Some(Client { ready_count, in_flight_count, ..client })
         });
         Self {
             depth: stats.depth,
@@ -229,7 +249,12 @@ impl Channel {
             requeue_count: stats.requeue_count,
             timeout_count: stats.timeout_count,
             client_count: stats.consumers.len(),
-            clients: filter.clients.then(|| clients.collect()),
+            clients: filter.clients.then(|| {
+                // Left to grow, it would take room for four, and most channels have one.
+                let mut all = Vec::with_capacity(stats.consumers.len());
+                all.extend(clients);
+                all
+            }),
             paused: stats.paused,
             e2e_processing_latency: node.latencies.of([stats.id]),
             channel_name: stats.name,

@@ -16,7 +16,13 @@ const LARGEST_MIB: u64 = 32;
 #[derive(Debug, clap::Subcommand)]
 pub enum Definitions {
     /// Print vhosts, topics, channels, exchanges, bindings and policies as JSON
-    Export(Admin),
+    Export {
+        /// Include users, with the hashes of their passwords and tokens
+        #[arg(long)]
+        users: bool,
+        #[command(flatten)]
+        admin: Admin,
+    },
     /// Create what such a file, or RabbitMQ's, has; if any of it is wrong, nothing is changed
     Import {
         /// The file, or - for stdin
@@ -27,6 +33,9 @@ pub enum Definitions {
         /// Only say what would be done
         #[arg(long)]
         dry_run: bool,
+        /// Import its users too; the first turns authentication on
+        #[arg(long)]
+        users: bool,
         #[command(flatten)]
         admin: Admin,
     },
@@ -45,15 +54,19 @@ fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
 
 impl Definitions {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (file, vhost, dry_run, admin) = match self {
-            Self::Export(admin) => {
-                let all = admin.open()?.get("definitions", &Query::default()).await?;
+        let (file, vhost, dry_run, users, admin) = match self {
+            Self::Export { users, admin } => {
+                let all =
+                    admin.open()?.get("definitions", &Query::default().and("users", users)).await?;
                 return print_line(format_args!("{all:#}")).map(drop);
             }
-            Self::Import { file, vhost, dry_run, admin } => (file, vhost, dry_run, admin),
+            Self::Import { file, vhost, dry_run, users, admin } => {
+                (file, vhost, dry_run, users, admin)
+            }
         };
         let text = read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-        let query = Query::default().with("namespace", vhost).and("dry_run", dry_run);
+        let query =
+            Query::default().with("namespace", vhost).and("dry_run", dry_run).and("users", users);
         let report = admin.open()?.call(Method::POST, "definitions", &query, text).await;
         let report = report.with_context(|| format!("cannot import {}", file.display()))?;
         items(&report["warnings"])

@@ -10,6 +10,7 @@ pub mod peek;
 mod policy;
 pub mod table;
 mod top;
+mod users;
 
 use client::Query;
 
@@ -37,6 +38,9 @@ pub enum Operation {
     /// Add, list or delete vhosts, which are namespaces for AMQP clients
     #[command(subcommand, visible_alias = "namespace")]
     Vhost(change::Vhost),
+    /// Add, change or delete those who may log in
+    #[command(subcommand, visible_alias = "user")]
+    Users(users::Users),
     /// Export or import all that a node has besides messages
     #[command(subcommand)]
     Definitions(definitions::Definitions),
@@ -58,6 +62,7 @@ impl Operation {
             Self::Drain(command) => command.run().await,
             Self::Policy(command) => command.run().await,
             Self::Vhost(command) => command.run().await,
+            Self::Users(command) => command.run().await,
             Self::Definitions(command) => command.run().await,
         }
     }
