@@ -3,7 +3,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
-use crate::support::{Weir, http, start, wait_until};
+use crate::support::{Certs, Weir, http, start, wait_until};
 use crate::{Admin, each, get, with_header};
 
 /// A lookupd and two nodes, in order of address. Each has `t/c` with one message.
@@ -277,4 +277,17 @@ fn weir_serves_own_api_shows_and_changes_only_what_the_user_may() {
     assert_eq!(call("ann:pw", "GET /api/v1/watch/summary", "").json()["totals"]["depth"], 1);
     assert_eq!(call("ann:pw", "DELETE /api/topics/public", "").status, 403);
     assert_eq!(call(&weir.secret, "DELETE /api/topics/public", "").status, 200);
+}
+
+#[test]
+fn a_node_counts_once_by_however_many_addresses() {
+    let certs = Certs::generate();
+    let (cert, key) = (certs.path("server.pem"), certs.path("server.key"));
+    let weir = Weir::with(&["--tls-cert", &cert, "--tls-key", &key, "--admin-tls"]);
+    weir.publish("t", "x");
+    let nodes = format!("--node {} --node https://{}", weir.http, weir.https);
+    let admin = Admin::start(&format!("weir admin {nodes} --http-client-tls-insecure-skip-verify"));
+    let summary = admin.get("/api/v1/watch/summary?fresh=true");
+    assert_eq!((&summary["totals"]["depth"], &summary["warnings"]), (&json!(1), &json!([])));
+    assert_eq!(summary["weir_nodes"].as_array().unwrap().len(), 1);
 }

@@ -65,7 +65,7 @@ impl Pass {
 
     /// It allows nothing.
     pub fn nobody() -> Self {
-        Holder::new(None, Vec::new()).into()
+        Self::named(None)
     }
 
     /// `None` if anonymous.

@@ -125,6 +125,13 @@ impl Cluster {
             };
             round.all(self.given.iter().map(identify).collect::<Vec<_>>()).await?
         };
+        // Every member of a replica group answers as its leader, and so must count once.
+        let mut seen = BTreeSet::new();
+        nodes.retain(|Node { identity: it, .. }| {
+            let place =
+                (it.hostname.clone(), it.broadcast_address.clone(), it.tcp_port, it.http_port);
+            it.weir_version.is_none() || seen.insert((place, it.start_time))
+        });
         let latest = nodes.iter().map(Node::release).max().unwrap_or_default();
         nodes.iter_mut().for_each(|node| node.out_of_date = node.release() < latest);
         Ok(nodes)

@@ -127,7 +127,9 @@ impl<'a> View<'a> {
         let (mut totals, mut problems) = (Figures::default(), Vec::new());
         let (mut topics, mut stores, mut channels) = (0, 0, 0);
         for (topic, below) in self.topics() {
-            totals.add(&topic.queue.figures);
+            let mut figures = topic.queue.figures;
+            figures.levels.oldest_age_ms.take_if(|_| topic.queue.kind == Kind::DeadLetters);
+            totals.add(&figures);
             *(if topic.queue.kind == Kind::Store { &mut stores } else { &mut topics }) += 1;
             channels += topic.channels;
             if topic.queue.status.is_problem() {
@@ -241,7 +243,9 @@ impl<'a> View<'a> {
         let blank = |facts| NodeRow { facts, figures: Figures::default(), topics: 0 };
         let mut rows: BTreeMap<_, _> =
             self.board.nodes.iter().map(|facts| (&*facts.address, blank(facts))).collect();
-        for part in self.topics().flat_map(|(topic, _)| &topic.queue.parts) {
+        let topics = self.topics().map(|(topic, _)| topic.queue);
+        for part in topics.filter(|queue| queue.kind != Kind::Store).flat_map(|queue| &queue.parts)
+        {
             rows.entry(&part.node).and_modify(|row| {
                 row.figures.add(&part.figures);
                 row.topics += 1;

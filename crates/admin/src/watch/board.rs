@@ -131,7 +131,12 @@ impl Board {
             point
         };
         for topic in self.topics.values_mut() {
-            history::add(&mut total, &tick(&mut topic.queue));
+            let mut point = tick(&mut topic.queue);
+            // One old dead letter would hide the age of everything else.
+            if topic.queue.kind == Kind::DeadLetters {
+                point[history::OLDEST_AGE] = 0.0;
+            }
+            history::add(&mut total, &point);
             topic.channels.values_mut().for_each(|channel| _ = tick(channel));
             topic.judge();
         }

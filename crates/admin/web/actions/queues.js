@@ -193,7 +193,7 @@ export function publish(to) {
       !routed && {
         name: "delay",
         label: "Delay",
-        placeholder: "None, or such as 30s",
+        placeholder: "Such as 30s",
         half: !plain,
       },
     ],

@@ -105,6 +105,6 @@ export function useLive(path, query, { every = REFRESH_MS, optional = false } = 
       clearTimeout(timer);
       document.removeEventListener("visibilitychange", shown);
     };
-  }, [address, changed]);
+  }, [address, changed, every]);
   return live;
 }

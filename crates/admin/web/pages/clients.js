@@ -147,17 +147,23 @@ export function ClientPage({ id }) {
     },
     { title: "In flight", look: "number", cell: (one) => number(one.in_flight) },
   ];
+  // Not every protocol keeps these counts.
+  const isCounted =
+    client.protocol === "nsq" || !!client.publish_count || client.delivered_count > 0;
   return html`
     <${Heading} title=${title(client)} crumbs=${crumbs} badges=${protocol(client)}>
       ${mayDisconnect() && button("Disconnect", () => disconnect(client, () => go(link(["clients"]))), "bad")}
     <//>
-    ${tiles([
-      client.publish_count !== undefined && ["Published", count(client.publish_count)],
-      ["Delivered", count(client.delivered_count)],
-      ["Finished", count(client.finished_count)],
-      ["Requeued", count(client.requeue_count)],
-      ["In flight", count(client.in_flight)],
-    ])}
+    ${
+      isCounted &&
+      tiles([
+        client.publish_count !== undefined && ["Published", count(client.publish_count)],
+        ["Delivered", count(client.delivered_count)],
+        ["Finished", count(client.finished_count)],
+        ["Requeued", count(client.requeue_count)],
+        ["In flight", count(client.in_flight)],
+      ])
+    }
     <div class="columns">
       <${Card} title="Connection">
         ${facts([

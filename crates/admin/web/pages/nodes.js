@@ -72,7 +72,7 @@ export function GroupWarning() {
   const { data: group } = useLive("group", {}, { every: 5000, optional: true });
   const lost =
     group?.members.filter(({ reachable }) => !reachable).map(({ address }) => address) ?? [];
-  const words = `The replica group cannot reach ${lost.join(" or ")}. It needs most of its members to confirm a message.`;
+  const words = `The replica group cannot reach ${lost.join(" or ")}. It confirms messages for as long as most of its members are up.`;
   return (
     lost.length > 0 &&
     notice("warn", words, html`<a class="button" href=${link(["nodes"])}>See the group</a>`)
@@ -157,7 +157,7 @@ export function NodePage({ address }) {
       cell: (row) =>
         html`${queueLink(row)} ${node.tombstoned.includes(row.topic) && badge("warn", "Tombstoned")}`,
     },
-    !cluster && ROW.status,
+    !cluster && ROW.status && { ...ROW.status, look: "wide" },
     FIGURE.depth,
     FIGURE.in,
     FIGURE.out,

@@ -54,7 +54,7 @@ export function Overview() {
         !warnings.length &&
         notice("good", html`<strong>All is well.</strong> No queue is stuck or falling behind.`)
       );
-    const command = `curl -d hello 'http://${cluster ? "NODE" : location.hostname}:4151/pub?topic=demo'`;
+    const command = `curl -d hello 'http://${summary.value.weir_nodes[0] ?? "NODE:4151"}/pub?topic=demo'`;
     return (
       !warnings.length &&
       html`<div class="card">${empty("No topics yet", "A topic appears when a client first publishes or subscribes to it.", command)}</div>`

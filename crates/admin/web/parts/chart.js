@@ -85,7 +85,7 @@ export function Chart({ title, times, series, format, axis, seconds, cursor, onC
   const x = (/** @type {number} */ index) => xAt(times[index]);
   const y = (/** @type {number} */ value) => BOTTOM - (value / (3 * step)) * (BOTTOM - TOP);
 
-  const every = 1000 * roundTime((to - from) / 1000 / Math.max(1, across / 62));
+  const every = 1000 * roundTime((to - from) / 1000 / Math.max(1, across / 72));
   const zone = new Date().getTimezoneOffset() * 60000;
   const ticks = [];
   for (let time = Math.ceil((from - zone) / every) * every + zone; time <= to; time += every) {

@@ -1,4 +1,4 @@
-// Browses messages without consuming them. The list stands still while it is being read.
+// Browses messages without consuming them. Unless it is empty, the list stands still to be read.
 
 import { names, redrive } from "../actions/queues.js";
 import { change, refresh, useLive } from "../lib/api.js";
@@ -6,7 +6,7 @@ import { count, moment, plural } from "../lib/format.js";
 import { amend, link, place } from "../lib/router.js";
 import { evidence } from "../lib/status.js";
 import { summary } from "../lib/summary.js";
-import { html, useMemo, useState } from "../lib/ui.js";
+import { html, useEffect, useMemo, useRef, useState } from "../lib/ui.js";
 import {
   badge,
   button,
@@ -141,11 +141,8 @@ function Item({ row, message, node, first }) {
             death &&
               queueLink({ namespace: row.namespace, topic: death.topic, channel: death.channel }),
           ],
-          [
-            "Cause",
-            death &&
-              `${DEATHS[death.reason] ?? death.reason}, after ${plural(death.attempts, "attempt")}`,
-          ],
+          ["Cause", death && (DEATHS[death.reason] ?? death.reason)],
+          ["Attempts", death?.attempts],
           [
             "Kept in",
             message.topic !== row.topic &&
@@ -163,12 +160,14 @@ function Item({ row, message, node, first }) {
 
 /** @param {{row: Row, state: string, from: string, node?: string, end?: number}} props */
 function Page({ row, state, from, node, end }) {
+  const [isEmpty, setEmpty] = useState(false);
   /** @type {import("../lib/api.js").Live<{next: string | null, items: Message[]}>} */
   const live = useLive(
     "messages",
     { ...names(row), state, from, node, limit: PAGE },
-    { every: Infinity },
+    { every: isEmpty ? undefined : Infinity },
   );
+  useEffect(() => setEmpty(live.data?.items.length === 0), [live.data]);
   if (!live.data) return pending(live);
   const { next } = live.data;
   // One that is out for the first time has not been retried.
@@ -206,8 +205,14 @@ function Page({ row, state, from, node, end }) {
 /** @param {{row: Row, end?: number}} props `end` is the offset after the last that a topic keeps. */
 export function Messages({ row, end }) {
   const { query } = place.use();
-  const [usual] = useState(evidence(row) || "all");
-  const state = row.channel ? (Object.hasOwn(STATES, query.state) ? query.state : usual) : "kept";
+  // It follows a poison message to the dead letters, and stays there.
+  const usual = useRef("all");
+  usual.current = evidence(row) || usual.current;
+  const state = row.channel
+    ? Object.hasOwn(STATES, query.state)
+      ? query.state
+      : usual.current
+    : "kept";
 
   // In a cluster, messages are read from one node at a time: at first the one with the oldest.
   const nodes = summary.value.cluster ? (row.nodes ?? []).filter(({ weir }) => weir) : undefined;
