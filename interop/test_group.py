@@ -62,10 +62,10 @@ class Traffic:
         self.hosts, self.numbers = hosts, itertools.count()
         self.confirmed, self.received = set(), set()
         self.publishing = self.consuming = True
-        self.threads = [
-            threading.Thread(target=self.retry, args=pair, daemon=True)
-            for pair in [(self.publish, "publishing"), (self.consume, "consuming")]
-        ]
+
+    def threads(self):
+        works = [(self.publish, "publishing"), (self.consume, "consuming")]
+        return [threading.Thread(target=self.retry, args=work, daemon=True) for work in works]
 
     def retry(self, work, wanted):
         """Goes to any node, as behind a load balancer."""
@@ -76,7 +76,10 @@ class Traffic:
 
 
 class Amqp(Traffic):
-    FAILURES = (pika.exceptions.AMQPError, pika.adapters.utils.connection_workflow.AMQPConnectorException)
+    FAILURES = (
+        pika.exceptions.AMQPError,
+        pika.adapters.utils.connection_workflow.AMQPConnectorException,
+    )
 
     @contextlib.contextmanager
     def channel(self, host):
@@ -131,9 +134,8 @@ class KubeMq(Traffic):
 class Nsq(Traffic):
     """pynsq reconnects by itself: its writer to every node, and its reader through discovery."""
 
-    def __init__(self, hosts):
-        super().__init__(hosts)
-        self.threads = [threading.Thread(target=lambda: asyncio.run(self.run()), daemon=True)]
+    def threads(self):
+        return [threading.Thread(target=lambda: asyncio.run(self.run()), daemon=True)]
 
     async def run(self):
         writer = nsq.Writer([f"{host}:4150" for host in self.hosts], reconnect_interval=0.1)
@@ -142,7 +144,7 @@ class Nsq(Traffic):
             "work",
             lambda message: self.received.add(int(message.body)) or True,
             lookupd_http_addresses=[f"http://{host}:4161" for host in self.hosts],
-            lookupd_poll_interval=0.5,
+            lookupd_poll_interval=1,
             max_in_flight=100,
         )
         while self.consuming:
@@ -159,7 +161,7 @@ class Nsq(Traffic):
 
 def test_nothing_confirmed_is_missing_after_leader_kills(group):
     kinds = [kind(group.hosts) for kind in (Nsq, Amqp, KubeMq)]
-    threads = [thread for kind in kinds for thread in kind.threads]
+    threads = [thread for kind in kinds for thread in kind.threads()]
     for thread in threads:
         thread.start()
 
@@ -201,7 +203,9 @@ def test_events_span_the_nodes_and_a_store_keeps_its_sequence(group):
     with k.PubSubClient(f"{survivor}:50000", "cat") as cat:
         assert cat.send_event_store(k.EventStoreMessage("log", body=b"c")).sent
         start = {"events_store_type": Start.StartFromFirst}
-        cat.subscribe_to_events_store(k.EventsStoreSubscription("log", stored.append, **start), cancel)
+        cat.subscribe_to_events_store(
+            k.EventsStoreSubscription("log", stored.append, **start), cancel
+        )
         until(lambda: len(stored) == 3)
         cancel.cancel()
     assert [(event.sequence, event.body) for event in stored] == [(1, b"a"), (2, b"b"), (3, b"c")]

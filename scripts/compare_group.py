@@ -10,7 +10,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from compare_common import MeasurementError, Process, Report, Settings, medians, ratio_row, row, verdict
+from compare_common import (
+    MeasurementError,
+    Process,
+    Report,
+    Settings,
+    medians,
+    ratio_row,
+    row,
+    verdict,
+)
 
 FAILOVER_LIMIT = 2.0
 
