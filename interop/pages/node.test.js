@@ -294,3 +294,46 @@ test("a login is asked for, and a reader is offered no changes", async (t) => {
   await page.goto("/topics/secret");
   await sees(page, "You may not see this");
 });
+
+test("exchanges, stores, rewinding and draining are all within reach", async (t) => {
+  const node = await serve();
+  const queue = { topic: "paid", channel: "default" };
+  await api(node, "PUT", "policy", { name: "keep" }, { topic: "paid", retention: { count: 9 } });
+  await api(node, "POST", "channel", queue);
+  const page = await visit(t, node.admin, "/exchanges");
+  await click(page, "New exchange");
+  await complete(page, "Create", { Name: "shop" }, "Created shop");
+  await click(page, "New binding");
+  await complete(page, "Bind", { Named: "paid", "Routing key": "k" }, "Bound paid to shop");
+  await click(page, "Publish");
+  await confirm(page, "Publish", { "Routing key": "other", Body: "routed" });
+  await sees(page.getByRole("dialog"), "it went nowhere");
+  await complete(page, "Publish", { "Routing key": "k" }, "Published");
+  await click(page, "Unbind");
+  await complete(page, "Unbind", {}, "Unbound");
+
+  await api(node, "POST", "discard", { ...queue, offsets: 0 });
+  await page.goto("/topics/paid/default");
+  await click(page, "Rewind");
+  await complete(page, "Rewind", { "Or to an offset": "0" }, "1 message to deliver again");
+  await sees(part(page, "Messages"), "routed");
+
+  await link(page, "Stores").click();
+  await click(page, "New store");
+  await complete(page, "Create", { Name: "audit" }, "Created audit");
+  await click(page, "Publish");
+  await confirm(page, "Publish", { Body: "an event" });
+  await sees(part(page, "Messages"), "an event");
+
+  await page.goto(`/nodes/${node.http}`);
+  await click(page, "Drain");
+  await confirm(page, "Drain");
+  await sees(page, "This node is draining");
+  await click(page, "Stop draining");
+  await sees(page, "takes messages again");
+
+  await page.goto("/topics/paid");
+  await click(page, "Empty");
+  await complete(page, "Empty", {}, "Dropped 1 message");
+  assert.equal((await api(node, "GET", "channel", queue)).depth, 0);
+});

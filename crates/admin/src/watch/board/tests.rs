@@ -108,7 +108,7 @@ fn history_outlasts_an_outage_and_not_a_deletion() {
     let whole = || vec![node("a", vec![topic("t", levels(4, 1), [0; 3])])];
     let depths = |rig: &Rig| {
         let points = rig.channel().history.as_ref().unwrap().read(Range::Minutes, rig.now());
-        points.flatten().map(|point| point[DEPTH]).count()
+        points.flatten().filter(|point| point[DEPTH] > 0.0).count()
     };
     rig.sample(whole(), &[]);
     rig.sample(Vec::new(), &["a is down"]);
