@@ -18,7 +18,7 @@ pub enum Users {
         #[command(flatten)]
         user: User,
         /// Ask for a password, or read it from stdin, in place of making a token
-        #[arg(long)]
+        #[arg(long, help_heading = None)]
         password: bool,
         #[command(flatten)]
         rights: Rights,
@@ -36,6 +36,7 @@ pub enum Users {
         #[command(flatten)]
         user: User,
         /// The token's id, as `weir users list` shows it
+        #[arg(help_heading = None)]
         id: String,
     },
     /// Delete a user, and end their connections
@@ -43,7 +44,7 @@ pub enum Users {
         #[command(flatten)]
         user: User,
         /// Delete the last user, which lets anyone in again
-        #[arg(long)]
+        #[arg(long, help_heading = None)]
         reopen: bool,
     },
 }
