@@ -35,6 +35,11 @@ pub const QUEUE_CHANNEL: &str = "default";
 /// A message's position in its topic, from 0.
 pub type Offset = u64;
 
+/// Stored numbers above these are damage. The second keeps a few bytes from claiming more marks than
+/// fit in memory: it is a million million unfinished messages.
+pub(crate) const MAX_OFFSET: Offset = 1 << NODE_SHIFT;
+pub(crate) const MAX_BACKLOG: u64 = 1 << 40;
+
 /// What clients call a message: its topic's first id plus its offset.
 ///
 /// The top ten bits are the node's id. The rest start from the clock, eight to a microsecond, or

@@ -23,9 +23,10 @@ mod subjects;
 mod time;
 
 pub use broker::{
-    Broker, Driver, Image, Log, Opened, ReadError, Replica, Timings, TopicMaker, Writer, blocking,
+    BackupError, Broker, Driver, Image, Log, Opened, ReadError, Replica, Timings, TopicMaker,
+    Writer, blocking,
 };
-pub use checkpoint::{Snapshot, Written};
+pub use checkpoint::{Check, Findings, Loss, Snapshot, StandIn, Written};
 pub use delivery::{Deliveries, Delivery};
 pub use engine::{
     ChannelStats, ConsumerStats, Declined, Engine, Gone, LeaseTerms, Load, LowDisk, Name, Paused,

@@ -10,7 +10,7 @@ use weirmq_store::{Index, Run};
 use weirmq_wire::amqp::Reason;
 
 use crate::exchanges::{Binding, ExchangeSpec};
-use crate::ids::{ChannelId, MessageId, Offset, TopicId};
+use crate::ids::{ChannelId, MAX_BACKLOG, MAX_OFFSET, MessageId, Offset, TopicId};
 use crate::policy::{Limits, Policy};
 use crate::rules::{ChannelRules, Retention};
 use crate::time::Due;
@@ -90,6 +90,8 @@ pub(crate) enum Record {
     },
     Publish {
         topic: TopicId,
+        /// The topic's end. It keeps later records true when a repair has to skip an entry.
+        first: Offset,
         due: Due,
         run: Run,
     },
@@ -254,12 +256,14 @@ impl Record {
             Self::PauseChannel { channel, paused } => {
                 start(7, &[channel.number, u64::from(*paused)])
             }
-            Self::Publish { due, run, .. } if earlier.is_some_and(|e| e.shares_messages(run)) => {
-                start(15, &[due.0]);
+            Self::Publish { first, due, run, .. }
+                if earlier.is_some_and(|e| e.shares_messages(run)) =>
+            {
+                start(15, &[*first, due.0]);
                 run.encode_heading(out);
             }
-            Self::Publish { due, run, .. } => {
-                start(8, &[due.0]);
+            Self::Publish { first, due, run, .. } => {
+                start(8, &[*first, due.0]);
                 run.encode(out);
             }
             Self::Mark { channel, offsets, mark } => {
@@ -335,14 +339,29 @@ impl Record {
         }
     }
 
+    /// Shows `visit` the records of a journal entry, until one is not valid or it answers `None`.
+    pub fn each_in(entry: &[u8], mut visit: impl FnMut(&Self) -> Option<()>) -> Option<()> {
+        let (mut reader, mut earlier) = (Reader(entry), None);
+        while !reader.is_empty() {
+            let record = Self::decode(&mut reader, earlier.as_ref())?;
+            visit(&record)?;
+            if let Self::Publish { run, .. } = record {
+                earlier = Some(run);
+            }
+        }
+        Some(())
+    }
+
     pub fn decode(r: &mut Reader<'_>, earlier: Option<&Run>) -> Option<Self> {
-        let (tag, topic) = (r.get::<u8>()?, TopicId(r.get()?));
-        let channel = |r: &mut Reader<'_>| Some(ChannelId { topic, number: r.get()? });
+        let (tag, topic) = (r.get::<u8>()?, TopicId(r.counter()?));
+        let channel = |r: &mut Reader<'_>| Some(ChannelId { topic, number: r.counter()? });
+        let offset = |r: &mut Reader<'_>| r.get().filter(|&offset| offset <= MAX_OFFSET);
+        let marked = |r: &mut Reader<'_>| r.range().filter(|o| o.end - o.start <= MAX_BACKLOG);
         Some(match tag {
             1 => Self::CreateTopic {
                 topic,
                 lifetime: Lifetime::decode(r)?,
-                first_id: r.get()?,
+                first_id: decode_first_id(r)?,
                 namespace: decode_name(r)?,
                 name: decode_name(r)?,
             },
@@ -358,10 +377,11 @@ impl Record {
             7 => Self::PauseChannel { channel: channel(r)?, paused: decode_flag(r)? },
             8 => Self::Publish {
                 topic,
+                first: offset(r)?,
                 due: Due(r.get()?),
                 run: Run::decode(r, Bytes::copy_from_slice)?,
             },
-            9 => Self::Mark { channel: channel(r)?, offsets: r.range()?, mark: Mark::decode(r)? },
+            9 => Self::Mark { channel: channel(r)?, offsets: marked(r)?, mark: Mark::decode(r)? },
             10 => Self::Finish { channel: channel(r)?, offsets: r.range()? },
             11 => Self::Bookmark { key: decode_name(r)?, value: r.bytes()?.to_vec().into() },
             12 => Self::Retain { topic, retention: Retention::decode(r)? },
@@ -369,9 +389,12 @@ impl Record {
             14 => {
                 Self::RuleChannel { channel: channel(r)?, rules: ChannelRules::decode(r)?.into() }
             }
-            15 => {
-                Self::Publish { topic, due: Due(r.get()?), run: earlier?.clone().with_heading(r)? }
-            }
+            15 => Self::Publish {
+                topic,
+                first: offset(r)?,
+                due: Due(r.get()?),
+                run: earlier?.clone().with_heading(r)?,
+            },
             16 => Self::Declare { topic, declaration: r.bytes()?.into() },
             17 => Self::Exchange {
                 namespace: decode_name(r)?,
@@ -444,6 +467,11 @@ impl Lifetime {
             .get(reader.get::<usize>()?)
             .copied()
     }
+}
+
+/// Every offset that the topic can reach must have an id.
+pub(crate) fn decode_first_id(reader: &mut Reader<'_>) -> Option<MessageId> {
+    reader.get().filter(|&id: &MessageId| id.checked_add(MAX_BACKLOG).is_some())
 }
 
 pub(crate) fn decode_name(reader: &mut Reader<'_>) -> Option<Arc<str>> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::codec::{self, Reader};
 use crate::disk::{Access, BLOCK};
 use crate::file::{Dir, Name};
-use crate::{Index, Result, SegmentId, SegmentWriter, Sizes};
+use crate::{Extent, Index, Result, SegmentId, SegmentWriter, Sizes};
 
 pub type Note = Arc<[u8]>;
 
@@ -28,8 +28,9 @@ impl Manifest {
     /// Decodes a checkpoint file, leaving the engine's state in `reader`.
     pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
         let (note, index, last_segment) =
-            (reader.bytes()?.into(), Index(reader.get()?), reader.get()?);
-        let segments = reader.list(|reader| Some((SegmentId(reader.get()?), reader.get()?)))?;
+            (reader.bytes()?.into(), Index(reader.counter()?), reader.counter()?);
+        let segments =
+            reader.list(|reader| Some((SegmentId(reader.counter()?), reader.counter()?)))?;
         Some(Self { index, note, last_segment, segments })
     }
 
@@ -44,12 +45,22 @@ impl Manifest {
         }
     }
 
-    /// Durably makes this, with the engine's `state`, the checkpoint.
-    pub fn write(&self, dir: &Dir, state: &[u8]) -> Result<()> {
+    /// The content of a checkpoint file.
+    pub fn with_state(&self, state: &[u8]) -> Vec<u8> {
         let mut content = Vec::new();
         self.encode(&mut content);
         content.extend_from_slice(state);
-        dir.replace(Name::Checkpoint, &content)
+        content
+    }
+
+    /// Durably makes this, with the engine's `state`, the checkpoint.
+    pub fn write(&self, dir: &Dir, state: &[u8]) -> Result<()> {
+        dir.replace(Name::Checkpoint, &self.with_state(state))
+    }
+
+    /// Whether the extent lies inside one of its segments.
+    pub fn holds(&self, extent: &Extent) -> bool {
+        self.segments.get(&extent.segment).is_some_and(|&len| extent.end() <= len)
     }
 }
 
@@ -109,7 +120,7 @@ impl Checkpoints {
         let written = build(&mut writer).and_then(|(state, used)| {
             let (mut segments, unused): (BTreeMap<_, _>, BTreeMap<_, _>) =
                 self.manifest.segments.iter().partition(|(id, _)| used.contains(id));
-            segments.extend(writer.finish()?.map(|len| (id, len)));
+            segments.extend(writer.finish(index)?.map(|len| (id, len)));
             let manifest = Manifest { index, note: note.clone(), last_segment: id.0, segments };
             manifest.write(&self.dir, &state)?;
             self.manifest = manifest;

@@ -3,6 +3,9 @@
 
 use std::ops::Range;
 
+/// No count, number or place in a file reaches this, so a sum of two cannot overflow.
+pub const LIMIT: u64 = 1 << 63;
+
 /// Appends `value` as LEB128.
 #[inline]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
@@ -42,6 +45,11 @@ impl<'a> Reader<'a> {
             }
         }
         None
+    }
+
+    /// A number that will be counted on from, and so must be below [`LIMIT`].
+    pub fn counter(&mut self) -> Option<u64> {
+        self.get().filter(|&number| number < LIMIT)
     }
 
     pub fn range(&mut self) -> Option<Range<u64>> {

@@ -21,6 +21,9 @@ pub(crate) enum Name {
     Checkpoint,
     /// The list of journal files and epochs.
     Layout,
+    /// The same bytes again, for a repair: nothing else could tell what these two files do.
+    CheckpointMirror,
+    LayoutMirror,
     /// A node's identity and vote in a replica group.
     Member,
     /// A file about to be renamed into place. Each kind has its own, since each has its own writer.
@@ -37,7 +40,9 @@ impl Name {
         let number = text.rsplit('.').next().and_then(|n| n.parse().ok()).unwrap_or(0);
         use Name::*;
         let numbered = [New, Journal, Segment, Cut].map(|name| name(number));
-        let mut all = [Checkpoint, Layout, Member, Reserve].into_iter().chain(numbered);
+        let mut all = [Checkpoint, Layout, CheckpointMirror, LayoutMirror, Member, Reserve]
+            .into_iter()
+            .chain(numbered);
         all.find(|name| name.to_string() == text)
     }
 
@@ -47,8 +52,18 @@ impl Name {
             Self::Checkpoint => 1,
             Self::Layout => 2,
             Self::Member => 3,
+            Self::CheckpointMirror => 5,
+            Self::LayoutMirror => 6,
             _ => 4,
         })
+    }
+
+    pub(crate) fn mirror(self) -> Option<Self> {
+        match self {
+            Self::Checkpoint => Some(Self::CheckpointMirror),
+            Self::Layout => Some(Self::LayoutMirror),
+            _ => None,
+        }
     }
 
     /// What ties a checksum to this file.
@@ -65,6 +80,8 @@ impl fmt::Display for Name {
         match self {
             Self::Checkpoint => write!(f, "weir.checkpoint"),
             Self::Layout => write!(f, "weir.layout"),
+            Self::CheckpointMirror => write!(f, "weir.checkpoint.mirror"),
+            Self::LayoutMirror => write!(f, "weir.layout.mirror"),
             Self::Member => write!(f, "weir.member"),
             Self::New(kind) => write!(f, "weir.new.{kind}"),
             Self::Journal(number) => write!(f, "weir.journal.{number:06}"),
@@ -79,6 +96,14 @@ pub(crate) fn header(name: Name, len: u64) -> Vec<u8> {
     let mut header = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &len.to_le_bytes()].concat();
     codec::put_checksum(&mut header, 0, name.number(), 0);
     header
+}
+
+/// A file that is written in one piece: a header, the content and its checksum.
+pub(crate) fn whole(name: Name, content: &[u8]) -> Vec<u8> {
+    let mut bytes = header(name, HEADER_LEN + content.len() as u64 + 4);
+    bytes.extend_from_slice(content);
+    codec::put_checksum(&mut bytes, HEADER_LEN as usize, name.number(), HEADER_LEN);
+    bytes
 }
 
 #[derive(Clone)]
@@ -157,21 +182,30 @@ impl Dir {
         fill().inspect_err(|_| _ = self.remove(name))
     }
 
-    /// Gives `name` this content durably. A crash leaves the old content or the new.
+    /// Gives `name` and any mirror of it this content durably. A crash leaves each with the old
+    /// content or the new, and a full disk leaves `name` with the old.
     pub(crate) fn replace(&self, name: Name, content: &[u8]) -> Result<()> {
-        let mut bytes = header(name, HEADER_LEN + content.len() as u64 + 4);
-        bytes.extend_from_slice(content);
-        codec::put_checksum(&mut bytes, HEADER_LEN as usize, name.number(), HEADER_LEN);
-        let draft = self.open(name.draft(), Access::Create)?;
-        draft.write_at(0, &bytes).inspect_err(|_| _ = self.remove(draft.name))?;
-        self.put_in_place(&draft, name)
+        let names: Vec<_> = name.mirror().into_iter().chain([name]).collect();
+        self.replace_each(&names, &whole(name, content))
     }
 
-    /// Durably gives a draft its name.
-    pub(crate) fn put_in_place(&self, draft: &File, name: Name) -> Result<()> {
-        draft.sync()?;
-        let renamed = self.0.rename(&draft.name.to_string(), &name.to_string());
-        renamed.map_err(|cause| self.failed("replace", name, cause))?;
+    pub(crate) fn replace_each(&self, names: &[Name], bytes: &[u8]) -> Result<()> {
+        let write = |&name: &Name| {
+            let draft = self.open(name.draft(), Access::Create)?;
+            draft.write_at(0, bytes).map(|()| (draft, name))
+        };
+        let drafts: Result<Vec<_>> = names.iter().map(write).collect();
+        let discard = |_: &_| names.iter().for_each(|name| _ = self.remove(name.draft()));
+        self.put_in_place(&drafts.inspect_err(discard)?)
+    }
+
+    /// Durably gives drafts their names.
+    pub(crate) fn put_in_place(&self, drafts: &[(File, Name)]) -> Result<()> {
+        drafts.iter().try_for_each(|(draft, _)| draft.sync())?;
+        for (draft, name) in drafts {
+            let renamed = self.0.rename(&draft.name.to_string(), &name.to_string());
+            renamed.map_err(|cause| self.failed("replace", *name, cause))?;
+        }
         self.sync_names()
     }
 
@@ -205,6 +239,13 @@ impl File {
 
     /// Reads `len` bytes that end in their checksum, and returns them without it.
     pub(crate) fn read_verified(&self, at: u64, len: u64) -> Result<Vec<u8>> {
+        const SMALL: u64 = 256 << 10;
+        let end = at.checked_add(len).filter(|&end| end < codec::LIMIT);
+        let end = end.ok_or_else(|| self.unintelligible(0))?;
+        if len > SMALL {
+            // Memory is taken only for bytes that are there.
+            self.read_at(end - 1, &mut [0])?;
+        }
         let mut bytes = vec![0; len as usize];
         self.read_at(at, &mut bytes)?;
         let content = codec::verified(&bytes, self.name.number(), at).map(<[u8]>::len);

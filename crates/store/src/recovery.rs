@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use crate::checkpoint::{Manifest, Reserve};
 use crate::disk::Disk;
-use crate::file::{Dir, Name};
-use crate::journal::Scan;
+use crate::file::{self, Dir, Name};
+use crate::journal::{Layout, Scan};
 use crate::{
-    Checkpoints, Durability, Journal, JournalFiles, Place, Result, SegmentId, SegmentReader, Sizes,
+    Checkpoints, Durability, Error, Extent, Journal, JournalFiles, Place, Result, SegmentId,
+    SegmentReader, Sizes,
 };
 
 /// An open data directory, in parts that different threads can own.
@@ -29,6 +30,8 @@ pub struct Recovery {
     sizes: Sizes,
     names: Vec<Name>,
     manifest: Manifest,
+    /// The checkpoint, if its mirror differs.
+    unmirrored: Option<Vec<u8>>,
     scan: Scan,
     segments: Arc<SegmentReader>,
 }
@@ -46,16 +49,20 @@ impl Recovery {
         let dir = Dir(disk);
         let names = dir.list()?;
         if names.iter().all(|&name| matches!(name, Name::New(_))) {
-            Scan::create(&dir)?;
+            // The layout comes first: any other file without it is damage.
+            create(&dir, Name::Layout, &Layout::default().encode())?;
         }
         if names.iter().all(|&name| matches!(name, Name::New(_) | Name::Layout)) {
-            // Fails if the layout tells of files that are gone.
-            Scan::new(dir.clone(), Manifest::default().index)?;
-            Manifest::default().write(&dir, &[])?;
+            if !Layout::read(&dir, Name::Layout)?.is_new() {
+                return Err(Error::Missing { path: dir.path(Name::Checkpoint) });
+            }
+            create(&dir, Name::Checkpoint, &Manifest::default().with_state(&[]))?;
         }
 
-        let (manifest, mut state) = dir.read(Name::Checkpoint, |reader| {
-            Some((Manifest::decode(reader)?, restore(reader.0)?))
+        let (unmirrored, manifest, mut state) = dir.read(Name::Checkpoint, |reader| {
+            let is_same = dir.read(Name::CheckpointMirror, |mirror| Some(mirror.0 == reader.0));
+            let unmirrored = (!is_same.unwrap_or(false)).then(|| reader.0.to_vec());
+            Some((unmirrored, Manifest::decode(reader)?, restore(reader.0)?))
         })?;
         for (id, &len) in &manifest.segments {
             let name = Name::Segment(id.0);
@@ -68,11 +75,17 @@ impl Recovery {
         let in_group = !manifest.note.is_empty();
         scan.replay(|entry| if in_group { Some(()) } else { apply(&mut state, entry) })?;
         let segments = Arc::new(SegmentReader::new(dir.clone(), sizes.segment_cache()));
-        Ok((Self { dir, sizes, names, manifest, scan, segments }, state))
+        Ok((Self { dir, sizes, names, manifest, unmirrored, scan, segments }, state))
     }
 
     pub fn segments(&self) -> &SegmentReader {
         &self.segments
+    }
+
+    /// Fails unless the checkpoint's segments have room for all of these.
+    pub fn check_places(&self, extents: &[&Extent]) -> Result<()> {
+        let fit = extents.iter().all(|extent| self.manifest.holds(extent));
+        fit.then_some(()).ok_or_else(|| self.segments.unintelligible_checkpoint())
     }
 
     pub fn is_in_group(&self) -> bool {
@@ -82,7 +95,7 @@ impl Recovery {
     /// Clears away what a crash left half done, and opens the directory for writing.
     pub fn resume(self, durability: Durability) -> Result<Store> {
         let in_group = self.is_in_group();
-        let Self { dir, sizes, names, manifest, scan, segments } = self;
+        let Self { dir, sizes, names, manifest, unmirrored, scan, segments } = self;
         // After a kill, the checkpoint just read may not be durable under its name yet.
         dir.sync_names()?;
         let reserve = dir.len(Name::Reserve).map_or(Reserve::None, Reserve::Held);
@@ -102,9 +115,22 @@ impl Recovery {
         if checkpoints.free_space()? < sizes.unsynced() {
             checkpoints.spend_reserve()?;
         }
+        if let Some(content) = unmirrored {
+            let bytes = file::whole(Name::Checkpoint, &content);
+            match checkpoints.dir.replace_each(&[Name::CheckpointMirror], &bytes) {
+                // The next checkpoint brings one.
+                Err(error) if error.is_disk_full() => tracing::warn!("{error}"),
+                outcome => outcome?,
+            }
+        }
         let (replayed_bytes, unapplied) =
             if in_group { (0, scan.places()?) } else { (scan.replayed_bytes(), Vec::new()) };
         let (journal, journal_files) = scan.resume(sizes, durability)?;
         Ok(Store { journal, journal_files, checkpoints, segments, replayed_bytes, unapplied })
     }
+}
+
+/// Writes no mirror, so that a directory that has one is never taken for new.
+fn create(dir: &Dir, name: Name, content: &[u8]) -> Result<()> {
+    dir.replace_each(&[name], &file::whole(name, content))
 }

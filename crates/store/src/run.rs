@@ -109,7 +109,17 @@ impl Run {
     /// `own` turns the encoded messages into bytes that the run can keep.
     pub fn decode(reader: &mut Reader<'_>, own: impl FnOnce(&[u8]) -> Bytes) -> Option<Self> {
         let (count, body_bytes, bytes) = (reader.get()?, reader.get()?, own(reader.bytes()?));
-        Self { timestamp: 0, label: None, count, body_bytes, bytes }.with_heading(reader)
+        let run = Self { timestamp: 0, label: None, count, body_bytes, bytes };
+        Some(run).filter(Self::adds_up)?.with_heading(reader)
+    }
+
+    /// Whether its bytes are as many messages as it says, and of that size.
+    fn adds_up(&self) -> bool {
+        let mut rest = &self.bytes[..];
+        let add = |sum, _| Some(sum + next_message(&mut rest)?.body.len() as u64);
+        (0..self.count).try_fold(0, add) == Some(self.body_bytes())
+            && self.count > 0
+            && rest.is_empty()
     }
 
     /// The inverse of [`Self::encode_heading`].

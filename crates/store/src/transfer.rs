@@ -12,16 +12,13 @@ use crate::{Checkpoints, Error, Index, Note, Result, SegmentId, SegmentReader};
 /// A checkpoint without its segments.
 #[derive(Clone)]
 pub struct CheckpointCopy {
-    manifest: Manifest,
+    pub(crate) manifest: Manifest,
     pub state: Vec<u8>,
 }
 
 impl CheckpointCopy {
     pub fn encode(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        self.manifest.encode(&mut out);
-        out.extend_from_slice(&self.state);
-        out
+        self.manifest.with_state(&self.state)
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
@@ -113,6 +110,6 @@ impl ArrivingSegment {
     }
 
     pub fn finish(self) -> Result<()> {
-        self.dir.put_in_place(&self.draft, self.name)
+        self.dir.put_in_place(&[(self.draft, self.name)])
     }
 }

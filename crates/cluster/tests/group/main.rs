@@ -2,6 +2,7 @@
 
 mod clients;
 mod faults;
+mod fixture;
 mod history;
 mod net;
 mod scenarios;

@@ -90,9 +90,12 @@ impl Keeper {
         let idle = self.activity.1.elapsed() > IDLE;
         let shrink = (idle || self.low) && self.files.has_surplus();
         let reclaim = (may_reclaim && has_segments) || (shrink && behind);
-        if full || self.stuck || (reclaim && self.next_reclaim <= Instant::now()) {
+        let backups = self.broker.take_backup_requests();
+        let is_due = full || self.stuck || (reclaim && self.next_reclaim <= Instant::now());
+        if is_due || !backups.is_empty() {
             self.checkpoint().await?;
         }
+        backups.into_iter().for_each(|request| _ = request.send(!self.stuck));
         if idle {
             self.broker.0.segments.rest();
         }

@@ -1,6 +1,7 @@
 //! The engine, shared. Connections take turns at it, for one short call each time they wake;
 //! tasks of its own write its log, fire its timers, move what is due, trim streams and keep its disk.
 
+mod backup;
 mod committer;
 mod keeper;
 mod log;
@@ -15,6 +16,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use backup::BackupError;
+use backup::Backups;
 use keeper::Keeper;
 pub use log::Log;
 use parking_lot::Mutex;
@@ -51,6 +54,7 @@ struct Shared {
     commits: Mutex<Timings>,
     /// On a replica whose node leads, the broker that serves. It is locked after the engine.
     leading: Mutex<Option<Broker>>,
+    backups: Mutex<Backups>,
     ended: CancellationToken,
 }
 
@@ -96,6 +100,7 @@ impl Broker {
             damage: Mutex::default(),
             commits: Mutex::default(),
             leading: Mutex::default(),
+            backups: Mutex::default(),
             ended: CancellationToken::new(),
         }))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weirmq_store::{ArrivingSegment, CheckpointCopy, Result, SegmentId};
 
-use super::{Replica, blocking};
+use super::{Broker, Replica, blocking};
 use crate::state::State;
 
 /// A checkpoint whose segments stay on disk for as long as it is held.
@@ -14,14 +14,20 @@ pub struct Image {
     _segments_in_use: Arc<()>,
 }
 
+impl Broker {
+    pub(super) async fn image(&self) -> Result<Image> {
+        // Taken first, so that it covers whichever checkpoint is read.
+        let in_use = self.with(|engine, _| engine.housekeeping.segments_in_use.clone());
+        let segments = self.0.segments.clone();
+        let checkpoint = blocking(move || segments.checkpoint()).await?;
+        Ok(Image { checkpoint: checkpoint.into(), _segments_in_use: in_use })
+    }
+}
+
 impl Replica {
     /// The latest checkpoint.
     pub async fn image(&self) -> Result<Image> {
-        // Taken first, so that it covers whichever checkpoint is read.
-        let in_use = self.broker.with(|engine, _| engine.housekeeping.segments_in_use.clone());
-        let segments = self.broker.0.segments.clone();
-        let checkpoint = blocking(move || segments.checkpoint()).await?;
-        Ok(Image { checkpoint: checkpoint.into(), _segments_in_use: in_use })
+        self.broker.image().await
     }
 
     /// Gives a check for each of the image's segments, so that damage is not passed on.

@@ -1,12 +1,18 @@
 //! Checkpoints, in three steps so that the slow one needs no engine: take a snapshot, write it
 //! once its index is committed, and install what was written.
 
+mod check;
+#[cfg(test)]
+mod fixture;
 mod recovery;
 mod replica;
+mod salvage;
 mod snapshot;
 
 use std::sync::{Arc, Weak};
 
+pub use check::{Check, Findings, Loss};
+pub use salvage::StandIn;
 pub use snapshot::{Snapshot, Written};
 use weirmq_store::{Index, Note, Result, Store};
 

@@ -42,7 +42,9 @@ fn read(disk: Arc<dyn Disk>, settings: Settings) -> Result<(Recovery, State)> {
     // All of a small backlog is checked now. The rest of a large one is checked as it is read, so
     // that start-up does not grow with it.
     let mut budget = settings.sizes.journal();
-    for extent in state.extents() {
+    let extents = state.extents();
+    recovery.check_places(&extents)?;
+    for extent in extents {
         let Some(left) = budget.checked_sub(extent.size.max(16 << 10)) else { break };
         budget = left;
         recovery.segments().scan(extent, |_, _| Ok(()))?;

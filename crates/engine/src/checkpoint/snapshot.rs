@@ -12,7 +12,7 @@ use weirmq_store::{
 use crate::Engine;
 use crate::ids::{Offset, TopicId};
 use crate::offsets::Offsets;
-use crate::state::Topic;
+use crate::state::{State, Topic};
 
 /// The durable state at one index.
 pub struct Snapshot {
@@ -47,16 +47,35 @@ impl Engine {
         let index = self.outbox.close();
         self.outbox.signal.raise();
         self.housekeeping.may_reclaim = false;
-        let shared = self.state.encode_shared();
-        let durable = self.state.topic_ids().filter(|&id| self.state.is_logged(id));
-        let topics = durable.map(|id| TopicSnapshot { id, state: self.state.topics[&id].clone() });
-        let (sizes, journal_bytes) = (self.settings.sizes, self.housekeeping.journal_bytes);
-        let note = self.housekeeping.group_note.clone();
-        Snapshot { index, note, sizes, journal_bytes, shared, topics: topics.collect() }
+        let (note, journal_bytes) =
+            (self.housekeeping.group_note.clone(), self.housekeeping.journal_bytes);
+        Snapshot {
+            note,
+            journal_bytes,
+            ..Snapshot::of(&mut self.state, index, self.settings.sizes)
+        }
     }
 }
 
 impl Snapshot {
+    pub(super) fn of(state: &mut State, index: Index, sizes: Sizes) -> Self {
+        let shared = state.encode_shared();
+        let durable = state.topic_ids().filter(|&id| state.is_logged(id));
+        let topics = durable.map(|id| TopicSnapshot { id, state: state.topics[&id].clone() });
+        Self {
+            index,
+            note: Note::default(),
+            sizes,
+            journal_bytes: 0,
+            shared,
+            topics: topics.collect(),
+        }
+    }
+
+    pub(super) fn needed(&self) -> Vec<Offsets> {
+        self.topics.iter().map(|topic| Offsets::new(topic.state.needed())).collect()
+    }
+
     pub fn index(&self) -> Index {
         self.index
     }
@@ -64,8 +83,7 @@ impl Snapshot {
     /// Call it only once [`Self::index`] is committed. If moving messages out of sparse segments
     /// fails, for want of room or because they cannot be read, it is left for another time.
     pub fn write(self, checkpoints: &mut Checkpoints, reader: &SegmentReader) -> Result<Written> {
-        let needed: Vec<_> =
-            self.topics.iter().map(|topic| Offsets::new(topic.state.needed())).collect();
+        let needed = self.needed();
         let (sparse, has_more) = self.choose_sparse(&needed, checkpoints.segments());
         let mut written = self.write_moving(&sparse, &needed, checkpoints, reader);
         if let Err(error) = &written
@@ -115,7 +133,7 @@ impl Snapshot {
         (chosen, has_more)
     }
 
-    fn write_moving(
+    pub(super) fn write_moving(
         &self,
         sparse: &BTreeSet<SegmentId>,
         needed: &[Offsets],
@@ -169,12 +187,12 @@ impl TopicSnapshot {
             if sparse.contains(&extent.segment) {
                 reader.scan(extent, |first, run| keep(writer, first, run))?;
             } else {
-                extents.extend(writer.end_extent()?);
+                extents.extend(writer.end_extent(|| self.state.outline(self.id))?);
                 extents.push(extent.clone());
             }
         }
         messages.tail().try_for_each(|(first, run)| keep(writer, first, run))?;
-        extents.extend(writer.end_extent()?);
+        extents.extend(writer.end_extent(|| self.state.outline(self.id))?);
         Ok(extents)
     }
 }

@@ -40,7 +40,8 @@ impl Engine {
     }
 
     fn first_held(&self, id: TopicId) -> Option<Offset> {
-        let first = self.state.topics.get(&id)?.held_from;
+        let topic = self.state.topics.get(&id)?;
+        let first = topic.first_stretch(topic.held()).start;
         (first < self.topics.get(&id)?.committed).then_some(first)
     }
 

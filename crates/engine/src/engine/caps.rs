@@ -53,7 +53,7 @@ impl Engine {
                 let (limits, held) =
                     (topic.limits.as_ref().filter(|limits| limits.refuses())?, topic.held());
                 let bytes = limits.max_bytes.map_or(0, |_| topic.messages.body_bytes(held.clone()));
-                let used = Want { count: held.end - held.start, bytes };
+                let used = Want { count: topic.held_below(held.end), bytes };
                 Some((None, used.left_of(limits.max_length, limits.max_bytes)))
             },
         );

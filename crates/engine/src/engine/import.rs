@@ -40,8 +40,8 @@ impl Engine {
         }
         let mut end = first;
         for run in runs {
+            let record = Record::Publish { topic, first: end, due: Due::AT_ONCE, run: run.clone() };
             end += run.count();
-            let record = Record::Publish { topic, due: Due::AT_ONCE, run: run.clone() };
             self.decide(record, Urgency::Now);
         }
         if !shares.is_empty() {

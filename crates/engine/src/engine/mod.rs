@@ -101,7 +101,7 @@ impl LiveTopic {
 }
 
 /// A bookmark that is there only while the process is not, after it has stopped in good order.
-const STOPPED: &str = "stopped";
+pub(crate) const STOPPED: &str = "stopped";
 
 impl Engine {
     /// An engine with no queues, whose log ends at `last`. It can only follow that log until

@@ -76,9 +76,10 @@ impl Engine {
                     topic.held_delays.iter().filter(|(_, due)| due.deadline(now).is_some());
                 let gaps =
                     delays.map(|(offsets, _)| offsets.clone()).chain(std::iter::once(end..end));
-                Box::new(gaps.map(move |gap| {
+                Box::new(gaps.flat_map(move |gap| {
                     let start = std::mem::replace(&mut start, gap.end);
-                    Span::new(start..gap.start.min(end).max(start), 0)
+                    let due = topic.lost.gaps(start..gap.start.min(end).max(start));
+                    due.map(|offsets| Span::new(offsets, 0))
                 }))
             }
         };

@@ -145,8 +145,9 @@ impl Engine {
                 run = fitting;
             }
             room -= run.count();
+            let first = offsets.end;
             offsets.end += run.count();
-            self.decide(Record::Publish { topic, due, run }, Urgency::Now);
+            self.decide(Record::Publish { topic, first, due, run }, Urgency::Now);
         }
         offsets
     }

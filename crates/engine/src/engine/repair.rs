@@ -216,7 +216,8 @@ impl Engine {
         let topic = &self.state.topics[&channel.topic];
         let unfinished = topic.channels[&channel.number].progress.unfinished(offsets.clone());
         let private = topic.history.iter().flat_map(|history| history.not_for(channel.number));
-        let left_alone: Offsets = unfinished.map(|(offsets, _)| offsets).chain(private).collect();
+        let gone = private.chain(topic.lost.within(offsets.clone()));
+        let left_alone: Offsets = unfinished.map(|(offsets, _)| offsets).chain(gone).collect();
         let mut count = 0;
         for offsets in left_alone.gaps(offsets) {
             count += offsets.end - offsets.start;

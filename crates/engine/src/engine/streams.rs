@@ -59,7 +59,8 @@ impl Engine {
     ) -> Result<Offset, Gone> {
         let (kept, state) = (self.kept(topic)?, &self.state.topics[&topic]);
         let start = from.max(state.kept_from());
-        let span = Span::new(start..kept.end.min(start.saturating_add(want.count)), 1);
+        let Range { start, end } = state.first_stretch(start..kept.end);
+        let span = Span::new(start..end.min(start.saturating_add(want.count)), 1);
         if span.start >= span.end {
             return Ok(start);
         }

@@ -1,15 +1,19 @@
 //! The state as a checkpoint stores it: two counters, then the bookmarks, policies, exchanges and so on as
 //! the records that would make them, then each logged topic.
 
+use std::ops::Range;
+
 use weirmq_store::Extent;
 use weirmq_store::codec::{self, Reader};
 
 use super::history::History;
 use super::messages::Messages;
 use super::{Channel, Progress, State, Topic};
-use crate::ids::TopicId;
+use crate::ids::{ChannelId, MAX_BACKLOG, MAX_OFFSET, Offset, TopicId};
 use crate::policy::Limits;
-use crate::record::{Lifetime, Record, decode_flag, decode_name, decode_topics, encode_topics};
+use crate::record::{
+    Lifetime, Record, decode_first_id, decode_flag, decode_name, decode_topics, encode_topics,
+};
 use crate::rules::{ChannelRules, Retention};
 use crate::time::Due;
 
@@ -62,10 +66,10 @@ impl State {
     pub fn restore(image: &[u8]) -> Option<Self> {
         let (mut state, mut reader) = (Self::default(), Reader(image));
         if !reader.is_empty() {
-            (state.last_number, state.retired_serial) = (reader.get()?, reader.get()?);
+            (state.last_number, state.retired_serial) = (reader.counter()?, reader.counter()?);
         }
         while !reader.is_empty() {
-            match TopicId(reader.get()?) {
+            match TopicId(reader.counter()?) {
                 TopicId::NONE => state.apply(&Record::decode(&mut reader, None)?)?,
                 id => state.add(id, Topic::decode(&mut reader)?)?,
             }
@@ -94,6 +98,9 @@ impl Topic {
             codec::put_range(out, offsets);
             codec::put(out, due.0);
         }
+        let lost: Vec<_> = self.lost.within(self.kept_from()..self.messages.end()).collect();
+        codec::put(out, lost.len() as u64);
+        lost.iter().for_each(|offsets| codec::put_range(out, offsets));
         codec::put(out, self.retention.is_some().into());
         self.retention.inspect(|retention| retention.encode(out));
         codec::put(out, self.positions.len() as u64);
@@ -126,11 +133,13 @@ impl Topic {
 
     fn decode(reader: &mut Reader<'_>) -> Option<Self> {
         let (namespace, name) = (decode_name(reader)?, decode_name(reader)?);
-        let mut topic = Self::new(namespace, name, Lifetime::decode(reader)?, reader.get()?);
+        let mut topic =
+            Self::new(namespace, name, Lifetime::decode(reader)?, decode_first_id(reader)?);
         topic.paused = decode_flag(reader)?;
         let held = reader.range()?;
         topic.held_from = held.start;
         topic.held_delays = reader.list(|reader| Some((reader.range()?, Due(reader.get()?))))?;
+        topic.lost = reader.list(Reader::range)?;
         if decode_flag(reader)? {
             topic.retention = Some(Retention::decode(reader)?);
         }
@@ -143,7 +152,7 @@ impl Topic {
             topic.history = Some(History::decode(reader)?);
         }
         reader.list::<(), ()>(|reader| {
-            let number = reader.get()?;
+            let number = reader.counter()?;
             let mut channel = Channel {
                 name: decode_name(reader)?,
                 lifetime: Lifetime::decode(reader)?,
@@ -159,7 +168,55 @@ impl Topic {
         })?;
         topic.note_caps();
         topic.messages = Messages::restored(reader.list(Extent::decode)?, held.end);
-        (topic.messages.total_bytes, topic.messages.latest) = (reader.get()?, reader.get()?);
-        Some(topic)
+        (topic.messages.total_bytes, topic.messages.latest) = (reader.counter()?, reader.get()?);
+        Some(topic).filter(Self::is_possible)
     }
+
+    /// Whether records could have led to it.
+    fn is_possible(&self) -> bool {
+        let end = self.messages.end();
+        let extents = self.messages.stored.iter().map(|extent| &extent.offsets);
+        let delays = self.held_delays.iter().map(|(offsets, _)| offsets);
+        end <= MAX_OFFSET
+            && self.first_id.checked_add(end).is_some()
+            && self.unnumbered <= end
+            && self.history.as_ref().is_none_or(|history| history.from <= end)
+            && end - self.kept_from() <= MAX_BACKLOG
+            && self.lost.count(end..Offset::MAX) == 0
+            && are_in_order(extents, 0..end)
+            && are_in_order(delays, self.held())
+            && self.channels.values().all(|c| (self.held_from..=end).contains(&c.progress.end()))
+    }
+
+    /// The records that would make it again, with no messages. A segment keeps them beside the
+    /// topic's messages.
+    pub fn outline(&self, topic: TopicId) -> Vec<u8> {
+        let (namespace, name) = (self.namespace.clone(), self.name.clone());
+        let Self { lifetime, first_id, .. } = *self;
+        let mut out = Vec::new();
+        let mut put = |record: Record| record.encode(None, &mut out);
+        put(Record::CreateTopic { topic, namespace, name, lifetime, first_id });
+        if let Some(retention) = self.retention {
+            put(Record::Retain { topic, retention });
+        }
+        if !self.declaration.is_empty() {
+            put(Record::Declare { topic, declaration: self.declaration.clone() });
+        }
+        for (&number, Channel { name, lifetime, own_rules, .. }) in &self.channels {
+            let channel = ChannelId { topic, number };
+            put(Record::CreateChannel { channel, name: name.clone(), lifetime: *lifetime });
+            if **own_rules != ChannelRules::default() {
+                put(Record::RuleChannel { channel, rules: own_rules.clone() });
+            }
+        }
+        out
+    }
+}
+
+fn are_in_order<'a>(
+    mut ranges: impl Iterator<Item = &'a Range<Offset>>,
+    within: Range<Offset>,
+) -> bool {
+    let end = ranges.try_fold(within.start, |end, next| (end <= next.start).then_some(next.end));
+    end.is_some_and(|end| end <= within.end)
 }

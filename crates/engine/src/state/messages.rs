@@ -104,6 +104,10 @@ impl Messages {
         self.tail.push_back(Kept { first, before, run });
     }
 
+    pub fn skip_to(&mut self, end: Offset) {
+        self.end = self.end.max(end);
+    }
+
     /// Where the messages from `offset` on are, in order.
     pub fn places(&self, offset: Offset) -> impl Iterator<Item = Place<'_>> {
         let stored = self.stored.partition_point(|extent| extent.offsets.end <= offset);

@@ -15,7 +15,6 @@ pub(crate) use messages::{Messages, Place};
 pub(crate) use progress::Progress;
 pub(crate) use topic::{Channel, Topic};
 use weirmq_store::Extent;
-use weirmq_store::codec::Reader;
 
 use crate::exchanges::{Destination, Exchanges};
 use crate::ids::{self, ChannelId, IdMap, QUEUE_CHANNEL, TopicId};
@@ -91,16 +90,7 @@ impl State {
 
     /// Applies a journal entry's bytes, and shows `seen` each record.
     pub fn replay(&mut self, entry: &[u8], mut seen: impl FnMut(&Record)) -> Option<()> {
-        let (mut reader, mut earlier) = (Reader(entry), None);
-        while !reader.is_empty() {
-            let record = Record::decode(&mut reader, earlier.as_ref())?;
-            self.apply(&record)?;
-            seen(&record);
-            if let Record::Publish { run, .. } = record {
-                earlier = Some(run);
-            }
-        }
-        Some(())
+        Record::each_in(entry, |record| self.apply(record).map(|()| seen(record)))
     }
 
     /// `None`, with nothing changed, if the record does not fit this state.
@@ -178,8 +168,11 @@ impl State {
         Some(outcome)
     }
 
-    fn add(&mut self, id: TopicId, topic: Topic) -> Option<()> {
-        if self.topics.contains_key(&id) || self.names(&topic.namespace).contains_key(&topic.name) {
+    pub fn add(&mut self, id: TopicId, topic: Topic) -> Option<()> {
+        if id == TopicId::NONE
+            || self.topics.contains_key(&id)
+            || self.names(&topic.namespace).contains_key(&topic.name)
+        {
             return None;
         }
         self.last_number = self.last_number.max(id.0);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use weirmq_store::codec::{self, Reader};
 
 use super::marks::Marks;
-use crate::ids::Offset;
+use crate::ids::{MAX_BACKLOG, Offset};
 use crate::record::Mark;
 
 #[derive(Clone)]
@@ -85,8 +85,10 @@ impl Progress {
 
     pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
         let (fresh, mut marks, mut end) = (reader.range()?, Marks::default(), 0u64);
+        let mut room = MAX_BACKLOG.checked_sub(fresh.end - fresh.start)?;
         while let Some(next) = Some(reader.range()?).filter(|next| !next.is_empty()) {
             let from = end;
+            room = room.checked_sub(next.end - next.start)?;
             end = from.checked_add(next.end).filter(|&end| end <= fresh.start)?;
             marks.insert(from + next.start..end, Mark::decode(reader)?);
         }

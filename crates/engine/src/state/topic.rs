@@ -10,6 +10,7 @@ use super::history::History;
 use super::messages::Messages;
 use super::progress::Progress;
 use crate::ids::{MessageId, Offset, TopicId};
+use crate::offsets::Offsets;
 use crate::policy::{DeadLetter, Limits};
 use crate::record::{Lifetime, Mark, Record};
 use crate::rules::{ChannelRules, Label, Retention};
@@ -28,6 +29,8 @@ pub(crate) struct Topic {
     pub held_from: Offset,
     /// The delayed messages of that backlog, in order.
     pub held_delays: Vec<(Range<Offset>, Due)>,
+    /// Messages that it would keep, and that a repair could not save. No channel has them.
+    pub lost: Offsets,
     /// Only a stream has one.
     pub retention: Option<Retention>,
     /// What its policies come to.
@@ -67,6 +70,20 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
+    pub fn new(name: Arc<str>, lifetime: Lifetime, progress: Progress) -> Self {
+        let (rules, dead_in) = (Arc::<ChannelRules>::default(), Arc::default());
+        Self {
+            name,
+            lifetime,
+            paused: false,
+            own_rules: rules.clone(),
+            rules,
+            limits: None,
+            dead_in,
+            progress,
+        }
+    }
+
     pub(super) fn derive_rules(&mut self) {
         let own = &self.own_rules;
         self.rules =
@@ -102,6 +119,7 @@ impl Topic {
             messages: Messages::default(),
             held_from: 0,
             held_delays: Vec::new(),
+            lost: Offsets::default(),
             retention: None,
             limits: None,
             history: None,
@@ -118,6 +136,41 @@ impl Topic {
 
     pub fn held(&self) -> Range<Offset> {
         self.held_from..self.messages.end()
+    }
+
+    /// How many messages of its own backlog come before `end`.
+    pub fn held_below(&self, end: Offset) -> u64 {
+        let held = self.held_from..end.max(self.held_from);
+        held.end - held.start - self.lost.count(held)
+    }
+
+    /// The first of these offsets that follow each other with none lost, or else an empty range
+    /// after them all.
+    pub fn first_stretch(&self, offsets: Range<Offset>) -> Range<Offset> {
+        let end = offsets.end.max(offsets.start);
+        self.lost.gaps(offsets.start..end).next().unwrap_or(end..end)
+    }
+
+    /// Carries on as if messages had been published up to `end`.
+    pub fn skip_to(&mut self, end: Offset) {
+        self.messages.skip_to(end);
+        self.pass_on();
+    }
+
+    /// Stops waiting for messages that are nowhere, and names the channels that were.
+    pub fn give_up(&mut self, gone: &Offsets) -> Vec<Arc<str>> {
+        let mut waiting = Vec::new();
+        for Channel { name, progress, .. } in self.channels.values_mut() {
+            let mut had = false;
+            for offsets in gone.within(0..progress.end()) {
+                had |= progress.needs(&offsets);
+                progress.finish(offsets);
+            }
+            waiting.extend(had.then(|| name.clone()));
+        }
+        let kept = self.kept_from()..self.messages.end();
+        self.lost = self.lost.within(kept.clone()).chain(gone.within(kept)).collect();
+        waiting
     }
 
     /// Every message from here on is kept, whatever its channels have done with it.
@@ -167,8 +220,8 @@ impl Topic {
             | Record::Bookmark { .. } => {
                 return None;
             }
-            Record::Publish { due, run, .. } => {
-                let first = self.messages.end();
+            Record::Publish { first, due, run, .. } => {
+                let first = Some(*first).filter(|&first| first == self.messages.end())?;
                 if *due != Due::AT_ONCE {
                     self.held_delays.push((first..first + run.count(), *due));
                     if self.channels.values().any(|channel| channel.rules.due_to_tail) {
@@ -240,17 +293,8 @@ impl Topic {
                 self.trim();
             }
             Record::CreateChannel { channel, name, lifetime } => {
-                let rules = Arc::<ChannelRules>::default();
-                let new = Channel {
-                    name: name.clone(),
-                    lifetime: *lifetime,
-                    paused: false,
-                    own_rules: rules.clone(),
-                    rules,
-                    limits: None,
-                    dead_in: Arc::default(),
-                    progress: Progress::starting_at(self.held_from),
-                };
+                let new =
+                    Channel::new(name.clone(), *lifetime, Progress::starting_at(self.held_from));
                 self.add_channel(channel.number, new)?;
                 self.pass_on();
             }
@@ -303,10 +347,12 @@ impl Topic {
         }
         for Channel { progress, .. } in self.channels.values_mut() {
             let seen = self.held_delays.partition_point(|(range, _)| range.start < progress.end());
-            progress.extend_to(self.messages.end());
+            let new = progress.end()..self.messages.end();
+            progress.extend_to(new.end);
             for (offsets, due) in &self.held_delays[seen..] {
                 progress.mark(offsets.clone(), Mark { due: *due, ..Mark::FRESH });
             }
+            self.lost.within(new).for_each(|lost| _ = progress.finish(lost));
         }
         if !self.is_holding() {
             self.held_from = self.messages.end();

@@ -73,9 +73,10 @@ fn a_file_that_is_gone_or_cut_short_is_named() {
                 None => disk.remove(&name).unwrap(),
             }
             match read_back(&disk) {
-                // A journal file that grew may lose its padding.
+                // A journal file that grew may lose its padding, and a mirror is made again.
                 Ok(messages) => {
-                    assert!(messages == expected() && len == Some(bytes.len() - 1), "{name}")
+                    let is_spare = len == Some(bytes.len() - 1) || name.ends_with("mirror");
+                    assert!(messages == expected() && is_spare, "{name}")
                 }
                 Err(error) => assert!(error.to_string().contains(&name), "{name} {len:?}: {error}"),
             }

@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Weak;
 
 use weirmq_engine::{Durability, Entry, Index, Now, Settings, Snapshot, Written};
-use weirmq_store::SegmentId;
 use weirmq_store::disk::SimDisk;
+use weirmq_store::{Error, SegmentId};
 
 use crate::node::{Node, START, settings};
+use crate::salvage::check;
 
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -79,6 +80,11 @@ impl<M: Clone + Default> World<M> {
 
     /// Recovers, and gives the model that the node must now agree with.
     pub fn recover(&mut self) -> Outcome<(Node, M)> {
+        // Whatever a crash leaves is no damage.
+        match check(&self.disk) {
+            Ok(found) => ensure!(found.damage.is_empty(), "a check finds {found:?}"),
+            Err(error) => ensure!(matches!(error, Error::NoData { .. }), "a check fails: {error}"),
+        }
         let node = Node::open(self.disk.clone(), self.settings, self.now)?;
         let (index, promised) = (node.store.journal.last_index(), self.promised);
         ensure!(index >= promised, "recovered {index:?}, but {promised:?} was confirmed");

@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub use os::OsDisk;
 #[cfg(feature = "sim")]
-pub use sim::SimDisk;
+pub use sim::{Fault, SimDisk};
 
 /// The unit of direct writes. A torn write damages no block but its own.
 pub const BLOCK: u64 = 4096;

@@ -49,7 +49,33 @@ impl Header {
         let [epoch, term, index, synced, len, checksum] =
             <[[u8; 8]; FIELDS]>::try_from(words).ok()?.map(u64::from_le_bytes);
         let (index, synced, checksum) = (Index(index), Index(synced), checksum as u32);
-        Some(Self { epoch, term, index, synced, len, checksum })
+        (synced < index && index.0 < codec::LIMIT && len < codec::LIMIT).then_some(Self {
+            epoch,
+            term,
+            index,
+            synced,
+            len,
+            checksum,
+        })
+    }
+
+    /// The header that this is but for one bit. Its entry's checksum will show whether that is right.
+    pub fn mend(block: &[u8], file: u64, at: u64) -> Option<Self> {
+        let mut bytes = *block.first_chunk::<HEADER_LEN>()?;
+        let wrong = u64::from_le_bytes(*bytes.first_chunk()?) ^ u64::from_le_bytes(MAGIC);
+        let bits = if wrong.count_ones() <= 1 { 8 * HEADER_LEN } else { 0 };
+        (0..bits).find_map(|bit| {
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            let header = Self::decode(&bytes, file, at);
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            header
+        })
+    }
+
+    /// The entry, if `batch` has all of it and it passes its checksum.
+    pub fn entry<'a>(&self, batch: &'a [u8]) -> Option<&'a [u8]> {
+        let entry = batch.get(HEADER_LEN..)?.get(..self.len as usize)?;
+        (crc_fast::crc32_iscsi(entry) == self.checksum).then_some(entry)
     }
 }
 

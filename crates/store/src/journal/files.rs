@@ -16,6 +16,8 @@ use crate::{Result, Sizes};
 pub(super) struct JournalFile {
     pub file: File,
     pub len: u64,
+    /// It has become longer than the layout says.
+    pub has_grown: bool,
 }
 
 /// Shared by the journal, which takes files, and a background thread, which supplies them.
@@ -54,14 +56,15 @@ impl JournalFiles {
 
     pub(super) fn open(&self, number: u64) -> Result<JournalFile> {
         let name = Name::Journal(number);
-        Ok(JournalFile { file: self.dir.open(name, self.access())?, len: self.dir.len(name)? })
+        let (file, len) = (self.dir.open(name, self.access())?, self.dir.len(name)?);
+        Ok(JournalFile { file, len, has_grown: false })
     }
 
     pub(super) fn create(&self, len: u64) -> Result<JournalFile> {
-        let number = self.layout.lock().files.last().map_or(1, |last| last + 1);
+        let number = self.layout.lock().files.last_key_value().map_or(1, |(last, _)| last + 1);
         self.dir.create_blank(Name::Journal(number), BLOCK + blocks(len), self.access())?;
         let file = self.open(number)?;
-        self.change_layout(|layout| layout.files.insert(number))?;
+        self.change_layout(|layout| layout.files.insert(number, file.len))?;
         Ok(file)
     }
 
@@ -118,7 +121,7 @@ impl JournalFiles {
         }
         let names: Vec<_> = surplus.iter().map(|spare| spare.file.name).collect();
         let unlisted = self.change_layout(|layout| {
-            layout.files.retain(|&number| !names.contains(&Name::Journal(number)));
+            layout.files.retain(|&number, _| !names.contains(&Name::Journal(number)));
         });
         unlisted.inspect_err(|_| self.pool.lock().spare.extend(surplus))?;
         names.into_iter().try_for_each(|name| self.dir.remove(name))

@@ -6,6 +6,7 @@ mod batch;
 mod files;
 mod layout;
 mod place;
+mod salvage;
 mod scan;
 
 use std::sync::Arc;
@@ -13,8 +14,9 @@ use std::sync::Arc;
 use batch::{Buffer, Header};
 use files::JournalFile;
 pub use files::JournalFiles;
-use layout::Layout;
+pub(crate) use layout::Layout;
 pub use place::Place;
+pub use salvage::Remains;
 pub(crate) use scan::Scan;
 
 use crate::Result;
@@ -109,6 +111,12 @@ impl Journal {
             self.current.file.sync()?;
             self.sealed = self.last;
             self.buffer.release();
+            if self.current.has_grown {
+                // Otherwise the file could lose its end, seal and all, and seem whole.
+                let (number, len) = (self.current.file.name.number(), self.current.len);
+                self.files.change_layout(|layout| layout.files.insert(number, len))?;
+                self.current.has_grown = false;
+            }
         }
         Ok(())
     }
@@ -127,6 +135,7 @@ impl Journal {
         let file = &self.current.file;
         file.write_at(self.at, self.buffer.finish(&header, file.name.number(), self.at))?;
         self.at += header.size();
+        self.current.has_grown |= self.at > self.current.len;
         self.current.len = self.current.len.max(self.at);
         Ok(header)
     }

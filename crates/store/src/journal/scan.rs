@@ -19,23 +19,23 @@ use crate::file::{self, Dir, File, Name};
 use crate::{Error, Result, Sizes};
 
 #[derive(Clone, Copy)]
-struct Batch {
-    header: Header,
-    file: u64,
-    at: u64,
+pub(super) struct Batch {
+    pub header: Header,
+    pub file: u64,
+    pub at: u64,
 }
 
 impl Batch {
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.at + self.header.size()
     }
 
-    fn is_entry_after(&self, index: Index) -> bool {
+    pub fn is_entry_after(&self, index: Index) -> bool {
         self.header.index > index && !self.header.is_seal()
     }
 
     /// Sorts as written: a seal comes before the entry whose index it names.
-    fn order(&self) -> (Index, bool) {
+    pub fn order(&self) -> (Index, bool) {
         (self.header.index, !self.header.is_seal())
     }
 }
@@ -54,13 +54,13 @@ pub(crate) struct Scan {
 
 impl Scan {
     pub fn new(dir: Dir, checkpoint: Index) -> Result<Self> {
-        let layout = Layout::read(&dir)?;
+        let layout = Layout::read(&dir, Name::Layout)?;
         let (mut files, mut batches) = (BTreeMap::new(), Vec::new());
         let mut chunk = vec![0; 256 << 10];
-        for &number in &layout.files {
+        for (&number, &listed) in &layout.files {
             let name = Name::Journal(number);
             let (file, len) = (dir.open(name, Access::Read)?, dir.len(name)?);
-            if len < file.check_header()? {
+            if len < file.check_header()?.max(listed) {
                 return Err(dir.damaged(name, len, "the file is cut short"));
             }
             for start in (BLOCK..len).step_by(chunk.len()) {
@@ -84,13 +84,8 @@ impl Scan {
         Ok(Self { dir, layout, files, batches, checkpoint, last: checkpoint })
     }
 
-    /// Starts a journal with no files. Its layout comes first: any other file without it is damage.
-    pub fn create(dir: &Dir) -> Result<()> {
-        Layout::default().write(dir)
-    }
-
     pub fn lists(&self, number: u64) -> bool {
-        self.layout.files.contains(&number)
+        self.layout.files.contains_key(&number)
     }
 
     /// Hands `apply` each entry after the checkpoint. It answers `None` to one that makes no sense.
@@ -101,12 +96,7 @@ impl Scan {
                 break;
             }
             self.read(batch, &mut entry)?;
-            let entry = entry.get(HEADER_LEN..).unwrap_or_default();
-            if entry.len() as u64 != batch.header.len
-                || crc_fast::crc32_iscsi(entry) != batch.header.checksum
-            {
-                break;
-            }
+            let Some(entry) = batch.header.entry(&entry) else { break };
             apply(entry).ok_or_else(|| self.files[&batch.file].0.unintelligible(batch.at))?;
             self.last = self.last.next();
         }
@@ -156,7 +146,7 @@ impl Scan {
             }
             (Some(last), _) => (last.file, last.end()),
             (None, Some(next)) => (next.file, BLOCK),
-            (None, None) => (self.layout.files.first().copied().unwrap_or(1), BLOCK),
+            (None, None) => (self.layout.files.keys().next().copied().unwrap_or(1), BLOCK),
         };
         self.dir.damaged(Name::Journal(file), at, "a synced batch fails its checksum")
     }

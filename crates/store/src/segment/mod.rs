@@ -2,13 +2,16 @@
 //! holds one extent for each topic that had any, so a checkpoint costs one sync however many
 //! topics there are. An extent is checksummed blocks of runs, then an index of those blocks.
 
+mod contents;
 mod reader;
+mod salvage;
 mod weights;
 mod writer;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use contents::Contents;
 pub use reader::SegmentReader;
 use weights::Weights;
 pub use writer::SegmentWriter;
@@ -33,6 +36,16 @@ pub struct Extent {
 }
 
 impl Extent {
+    /// Where it ends in its file.
+    pub(crate) fn end(&self) -> u64 {
+        self.index.end
+    }
+
+    /// What tells it from every other.
+    pub(crate) fn key(&self) -> (SegmentId, u64) {
+        (self.segment, self.index.start)
+    }
+
     /// The bytes of its bodies among `wanted`: exactly if it was weighed, or else by their average.
     pub fn body_bytes(&self, wanted: &Range<u64>) -> u64 {
         let Range { start, end } = self.offsets;
@@ -57,7 +70,7 @@ impl Extent {
     }
 
     pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
-        Some(Self {
+        let extent = Self {
             segment: SegmentId(reader.get()?),
             offsets: reader.range()?,
             count: reader.get().filter(|&count| count > 0)?,
@@ -65,6 +78,12 @@ impl Extent {
             weights: Weights::decode(reader)?.finish().map(Arc::new),
             size: reader.get()?,
             index: reader.range()?,
-        })
+        };
+        let Self { offsets, count, body_bytes, size, index, .. } = &extent;
+        let is_possible = *count <= offsets.end - offsets.start
+            && count.max(body_bytes) <= size
+            && *size <= index.start
+            && offsets.end.max(index.end) < codec::LIMIT;
+        is_possible.then_some(extent)
     }
 }

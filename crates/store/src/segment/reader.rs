@@ -12,7 +12,7 @@ use crate::file::{Dir, File, Name};
 use crate::{Result, Run};
 
 /// An extent's blocks: each one's first offset and its place in the file.
-type BlockIndex = Arc<[(u64, Range<u64>)]>;
+pub(super) type BlockIndex = Arc<[(u64, Range<u64>)]>;
 /// A block's runs, each with its first offset.
 type Block = Arc<[(u64, Run)]>;
 
@@ -21,19 +21,21 @@ pub struct SegmentReader {
     pub(crate) dir: Dir,
     indexes: Mutex<Cache<BlockIndex>>,
     blocks: Mutex<Cache<Block>>,
+    /// For a repair: the blocks that are left of each damaged extent.
+    pub(super) salvaged: HashMap<Key, BlockIndex>,
 }
 
 impl SegmentReader {
     pub(crate) fn new(dir: Dir, cache_size: u64) -> Self {
         let (indexes, blocks) = (Cache::new(cache_size / 8), Cache::new(cache_size));
-        Self { dir, indexes: Mutex::new(indexes), blocks: Mutex::new(blocks) }
+        let salvaged = HashMap::default();
+        Self { dir, indexes: Mutex::new(indexes), blocks: Mutex::new(blocks), salvaged }
     }
 
     /// The runs of `extent` that have these offsets, each with its first offset.
     pub fn read(&self, extent: &Extent, offsets: &Range<u64>) -> Result<Vec<(u64, Run)>> {
-        let mut segment = Segment { dir: &self.dir, id: extent.segment, file: None };
-        let key = (extent.segment, extent.index.start);
-        let index = cached(&self.indexes, key, || segment.index(extent))?;
+        let mut segment = Segment::new(&self.dir, extent.segment);
+        let index = cached(&self.indexes, extent.key(), || segment.index(extent))?;
         gather(offsets, &index, |place| {
             cached(&self.blocks, (extent.segment, place.start), || segment.block(place))
         })
@@ -41,7 +43,7 @@ impl SegmentReader {
 
     /// [`Self::read`], if that needs no disk.
     pub fn read_cached(&self, extent: &Extent, offsets: &Range<u64>) -> Option<Vec<(u64, Run)>> {
-        let index = self.indexes.lock().get((extent.segment, extent.index.start))?;
+        let index = self.indexes.lock().get(extent.key())?;
         let mut blocks = self.blocks.lock();
         gather(offsets, &index, |place| blocks.get((extent.segment, place.start)).ok_or(())).ok()
     }
@@ -52,9 +54,15 @@ impl SegmentReader {
         extent: &Extent,
         mut visit: impl FnMut(u64, &Run) -> Result<()>,
     ) -> Result<()> {
-        let mut segment = Segment { dir: &self.dir, id: extent.segment, file: None };
-        for (_, place) in segment.index(extent)?.0.iter() {
-            segment.block(place)?.0.iter().try_for_each(|(first, run)| visit(*first, run))?;
+        let mut segment = Segment::new(&self.dir, extent.segment);
+        let index = match self.salvaged.get(&extent.key()) {
+            Some(left) => left.clone(),
+            None => segment.index(extent)?.0,
+        };
+        let mut rest = extent.offsets.clone();
+        for (_, place) in index.iter() {
+            let block = segment.next_block(place, &mut rest)?;
+            block.iter().try_for_each(|(first, run)| visit(*first, run))?;
         }
         Ok(())
     }
@@ -91,14 +99,18 @@ fn covering<'a, T>(
 }
 
 /// A segment that is opened when first read, so a backlog holds no file descriptors.
-struct Segment<'a> {
+pub(super) struct Segment<'a> {
     dir: &'a Dir,
     id: SegmentId,
     file: Option<File>,
 }
 
-impl Segment<'_> {
-    fn file(&mut self) -> Result<&File> {
+impl<'a> Segment<'a> {
+    pub fn new(dir: &'a Dir, id: SegmentId) -> Self {
+        Self { dir, id, file: None }
+    }
+
+    pub fn file(&mut self) -> Result<&File> {
         Ok(match &mut self.file {
             Some(file) => file,
             none => none.insert(self.dir.open(Name::Segment(self.id.0), Access::Read)?),
@@ -107,13 +119,30 @@ impl Segment<'_> {
 
     fn index(&mut self, extent: &Extent) -> Result<(BlockIndex, u64)> {
         self.file()?.check_header()?;
+        self.bare_index(extent)
+    }
+
+    pub fn bare_index(&mut self, extent: &Extent) -> Result<(BlockIndex, u64)> {
         self.items(&extent.index, |reader, _| Some((reader.get()?, reader.range()?)))
     }
 
     fn block(&mut self, place: &Range<u64>) -> Result<(Block, u64)> {
         self.items(place, |reader, bytes| {
-            Some((reader.get()?, Run::decode(reader, |bodies| bytes.slice_ref(bodies))?))
+            Some((reader.counter()?, Run::decode(reader, |bodies| bytes.slice_ref(bodies))?))
         })
+    }
+
+    /// Reads a block whose runs must be in order among the offsets of `rest`, and takes them off.
+    pub fn next_block(&mut self, place: &Range<u64>, rest: &mut Range<u64>) -> Result<Block> {
+        let (block, mut next) = (self.block(place)?.0, rest.start);
+        let in_order = block
+            .iter()
+            .all(|(first, run)| std::mem::replace(&mut next, first + run.count()) <= *first);
+        if !in_order || next > rest.end {
+            return Err(self.file()?.unintelligible(place.start));
+        }
+        rest.start = next;
+        Ok(block)
     }
 
     /// Decodes the items at `place`, and says how much memory they take.

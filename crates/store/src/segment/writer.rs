@@ -1,9 +1,9 @@
 use std::ops::Range;
 
-use super::{Extent, SegmentId, Weights};
+use super::{Contents, Extent, SegmentId, Weights};
 use crate::disk::Access;
 use crate::file::{self, Dir, File, Name};
-use crate::{Result, Run, codec};
+use crate::{Index, Result, Run, codec};
 
 /// Writes one segment, extent by extent. The file is made only if there is something to put in it.
 pub struct SegmentWriter {
@@ -23,6 +23,8 @@ pub struct SegmentWriter {
     weights: Option<Weights>,
     size: u64,
     index: Vec<u8>,
+    /// The extents so far, each with its owner.
+    extents: Vec<(Vec<u8>, Extent)>,
 }
 
 impl SegmentWriter {
@@ -43,6 +45,7 @@ impl SegmentWriter {
             weights: None,
             size: 0,
             index: Vec::new(),
+            extents: Vec::new(),
         }
     }
 
@@ -71,8 +74,9 @@ impl SegmentWriter {
         Ok(())
     }
 
-    /// Closes the open extent, if anything was added to it.
-    pub fn end_extent(&mut self) -> Result<Option<Extent>> {
+    /// Closes the open extent, if anything was added to it. `owner` says whose it is, in case the
+    /// checkpoint is ever lost.
+    pub fn end_extent(&mut self, owner: impl FnOnce() -> Vec<u8>) -> Result<Option<Extent>> {
         let Some(offsets) = self.offsets.take() else { return Ok(None) };
         self.end_block();
         let start = self.buffer.len();
@@ -83,12 +87,20 @@ impl SegmentWriter {
         let weights =
             self.weights.as_mut().and_then(|open| std::mem::take(open).finish()).map(Into::into);
         self.write_above(Self::WRITE_SIZE)?;
-        Ok(Some(Extent { segment: self.id, offsets, count, body_bytes, weights, size, index }))
+        let extent =
+            Extent { segment: self.id, offsets, count, body_bytes, weights: None, size, index };
+        self.extents.push((owner(), extent.clone()));
+        Ok(Some(Extent { weights, ..extent }))
     }
 
     /// Makes the segment durable and returns its length, unless it is empty.
-    pub(crate) fn finish(mut self) -> Result<Option<u64>> {
-        self.write_above(if self.file.is_some() { 0 } else { file::HEADER_LEN as usize })?;
+    pub(crate) fn finish(mut self, index: Index) -> Result<Option<u64>> {
+        if !self.extents.is_empty() {
+            let contents = Contents { index, extents: std::mem::take(&mut self.extents) };
+            let at = self.written + self.buffer.len() as u64;
+            self.buffer.extend(contents.encode(self.id, at));
+            self.write_above(0)?;
+        }
         let Some(file) = &self.file else { return Ok(None) };
         file.sync()?;
         self.dir.sync_names()?;
