@@ -9,14 +9,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
-use indicatif::{ProgressBar, ProgressStyle};
 use tracing::level_filters::LevelFilter;
 use weirmq_engine::{Broker, Settings};
 use weirmq_nsq::import::{self, Report};
 use weirmq_store::Sizes;
 use weirmq_store::disk::{Disk, OsDisk};
 
-use crate::{logging, serve};
+use crate::{data, logging, serve};
 
 /// How often progress is logged where there is no terminal to show a bar on.
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
@@ -100,8 +99,7 @@ async fn carry_out(source: &Path, broker: &Broker) -> anyhow::Result<(String, bo
     if size > 0 {
         tracing::info!("importing {} of nsqd's queues", ByteSize(size));
     }
-    let template = "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
-    let bar = ProgressBar::new(size).with_style(ProgressStyle::with_template(template)?);
+    let bar = data::progress_bar("Importing", size)?;
     let mut logged = Instant::now();
     let progress = |bytes| {
         bar.inc(bytes);

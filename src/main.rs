@@ -4,6 +4,7 @@ mod admin;
 mod announce;
 mod cli;
 mod completions;
+mod data;
 mod front_ends;
 mod group;
 mod import;
@@ -28,6 +29,8 @@ fn main() -> ExitCode {
         Task::Lookup(lookup) => lookup.run(),
         Task::Admin(admin) => admin.run(),
         Task::Cluster(cluster) => cluster.run(),
+        Task::Check(check) => check.run(),
+        Task::Backup(backup) => run_client(backup.run()),
         Task::Import(import) => import.run(),
         Task::Links(links) => links.run(),
         Task::Route(route) => {

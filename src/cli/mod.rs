@@ -14,6 +14,7 @@ use weirmq_tools::{PROGRAMS, Program, Tool};
 
 use crate::admin::Admin;
 use crate::completions::Completions;
+use crate::data::{Backup, Check};
 use crate::group::Cluster;
 use crate::import::Import;
 use crate::links::Links;
@@ -33,6 +34,10 @@ pub enum Task {
     Admin(Box<Admin>),
     /// Show or change a replica group
     Cluster(Cluster),
+    /// Verify a stopped node's data, and with --repair salvage it
+    Check(Check),
+    /// Copy a running node's data, as of one moment, into a new directory
+    Backup(Box<Backup>),
     /// Copy a stopped nsqd's topics, channels and messages into a data path
     Import(Import),
     Route(weirmq_router::Route),

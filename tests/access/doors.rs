@@ -124,6 +124,9 @@ const ADMIN: &str = r#"
     Full DELETE !/api/v1/client?id=0
     Reader GET /api/v1/definitions
     Full POST /api/v1/definitions {"weir_definitions":1}
+    Full POST /api/v1/backup
+    Full GET !/api/v1/backup?id=0&file=0
+    Full DELETE /api/v1/backup?id=0
     Full PUT /api/v1/user?name=new {}
     Full GET /api/v1/users
     Full GET /api/v1/user?name=new

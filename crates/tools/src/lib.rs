@@ -4,7 +4,7 @@
 //! Each tool has one definition. [`Tool`] offers it as a subcommand of `weir`, and [`PROGRAMS`]
 //! under its NSQ name, with NSQ's defaults.
 
-mod admin;
+pub mod admin;
 pub mod amqp_link;
 mod api;
 mod archive;

@@ -1,6 +1,7 @@
 //! Weir's own HTTP API. Each endpoint checks the caller's rights before it looks at anything, so
 //! that a refusal does not tell what exists.
 
+mod backup;
 mod browse;
 mod call;
 mod clients;
@@ -71,6 +72,9 @@ enum Endpoint {
     RevokeToken,
     Export,
     Import,
+    BeginBackup,
+    ReadBackup,
+    EndBackup,
 }
 
 /// Each with the parameters that it takes. `LIST` stands for a list's, and `!` marks one that is
@@ -128,6 +132,9 @@ const ROUTES: &[Route<(Endpoint, &str)>] = {
         ("/api/v1/token", DELETE, (RevokeToken, "name id")),
         ("/api/v1/definitions", GET, (Export, "users")),
         ("/api/v1/definitions", POST, (Import, "namespace dry_run users")),
+        ("/api/v1/backup", POST, (BeginBackup, "")),
+        ("/api/v1/backup", GET, (ReadBackup, "id! file! at")),
+        ("/api/v1/backup", DELETE, (EndBackup, "id!")),
     ]
 };
 
@@ -189,5 +196,8 @@ async fn carry_out(endpoint: Endpoint, call: Call<'_>) -> Result<Response> {
         Endpoint::RevokeToken => users::revoke_token(call).await,
         Endpoint::Export => definitions::export(&call),
         Endpoint::Import => definitions::import(call).await,
+        Endpoint::BeginBackup => backup::begin(call).await,
+        Endpoint::ReadBackup => backup::piece(call).await,
+        Endpoint::EndBackup => backup::end(&call),
     }
 }

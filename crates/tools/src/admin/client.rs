@@ -121,10 +121,33 @@ impl Client {
         query: &Query,
         body: impl Into<Vec<u8>>,
     ) -> anyhow::Result<Value> {
+        self.object(&self.exchange(method, path, query, body.into()).await?)
+    }
+
+    /// A reply that is not JSON.
+    pub async fn download(&self, path: &str, query: &Query) -> anyhow::Result<Vec<u8>> {
+        self.exchange(Method::GET, path, query, Vec::new()).await
+    }
+
+    fn not_admin(&self) -> String {
+        format!("{} does not answer as Weir's admin port (4171) does", self.origin())
+    }
+
+    fn object(&self, body: &[u8]) -> anyhow::Result<Value> {
+        serde_json::from_slice(body).ok().filter(Value::is_object).with_context(|| self.not_admin())
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        query: &Query,
+        body: Vec<u8>,
+    ) -> anyhow::Result<Vec<u8>> {
         let mut url = self.node.clone();
         url.set_path(&format!("{}/api/v1/{path}", self.node.path().trim_end_matches('/')));
         url.query_pairs_mut().extend_pairs(&query.0);
-        let mut request = self.http.request(method.clone(), url).body(body.into());
+        let mut request = self.http.request(method.clone(), url).body(body);
         if method == Method::GET {
             request = request.timeout(self.timeout);
         }
@@ -133,21 +156,18 @@ impl Client {
         {
             request = request.bearer_auth(secret);
         }
-        let not_admin =
-            || format!("{} does not answer as Weir's admin port (4171) does", self.origin());
         let response = request.send().await.map_err(|error| {
             let reached = !error.is_connect() && !error.is_timeout() && !error.is_builder();
             let what =
-                if reached { not_admin() } else { format!("cannot reach {}", self.origin()) };
+                if reached { self.not_admin() } else { format!("cannot reach {}", self.origin()) };
             Error::msg(root_cause(error)).context(what)
         })?;
         let status = response.status();
         let body = read_body(response, MAX_REPLY_MIB).await.map_err(Error::msg)?;
-        let reply =
-            serde_json::from_slice(&body).ok().filter(Value::is_object).with_context(not_admin)?;
         if status.is_success() {
-            return Ok(reply);
+            return Ok(body);
         }
+        let reply = self.object(&body)?;
         let why = reply["detail"]
             .as_str()
             .or(reply["message"].as_str())
@@ -157,7 +177,7 @@ impl Client {
             StatusCode::UNAUTHORIZED => {
                 anyhow!("{why}; set WEIR_AUTH_SECRET to a token or NAME:PASSWORD")
             }
-            StatusCode::NOT_FOUND if reply["detail"].is_null() => Error::msg(not_admin()),
+            StatusCode::NOT_FOUND if reply["detail"].is_null() => Error::msg(self.not_admin()),
             _ => Error::msg(why),
         })
     }
