@@ -117,6 +117,7 @@ fn records(namespace: &str, numbers: u64) -> Vec<Record> {
             reason: Reason::Expired,
             attempts: 3,
             own_limit: Some(4),
+            passed: vec!["retry".into()],
         }),
         unnumbered: 1,
     };

@@ -273,6 +273,18 @@ fn a_loss_is_named_by_topic_offsets_and_channels() {
 }
 
 #[test]
+fn blocks_are_found_past_a_bad_one_with_no_index() {
+    let (disk, (name, at)) = (sample(), locate("segment", "<unread 1>"));
+    disk.tamper(&name, |bytes| {
+        bytes[at - 8..at + 30].fill(0xff);
+        bytes.truncate(locate("segment", "<unread 5>").1);
+    });
+    let found = repair(&disk).unwrap();
+    assert_eq!(lost(&found), ["unread [1..2, 5..6] []"]);
+    assert_eq!((found.damage.len(), account(&found, &delivered(&disk).unwrap(), "")), (2, 2));
+}
+
+#[test]
 fn a_topic_and_channel_whose_creation_is_lost_get_stand_ins_that_miss_nothing_later() {
     let (name, at) = locate("journal", "<mail 0>");
     let names = |damage: &dyn Fn(&mut Vec<u8>)| {

@@ -54,7 +54,7 @@ impl Survey<'_> {
                 let start = len.min(extent.index.start - extent.size);
                 let mut bytes = vec![0; (len.min(extent.index.start) - start) as usize];
                 self.read_around_damage(segment.file()?, start, &mut bytes)?;
-                find_blocks(&bytes, extent.segment, start).into()
+                find_blocks(&bytes.into(), extent, start).into()
             }
         };
         let (mut left, mut readable) = (Vec::new(), Vec::<Range<u64>>::new());
@@ -79,25 +79,46 @@ impl Survey<'_> {
     }
 }
 
-/// Does without the index: a block ends at the first run that is followed by its checksum.
-fn find_blocks(bytes: &[u8], id: SegmentId, start: u64) -> Vec<(u64, Range<u64>)> {
-    let mut reader = Reader(bytes);
-    let place = |rest: &[u8]| start + (bytes.len() - rest.len()) as u64;
-    let next = || {
-        let (at, first) = (place(reader.0), Reader(reader.0).get()?);
-        let (mut digest, of_place) =
-            (Digest::new(CrcAlgorithm::Crc32Iscsi), codec::checksum(id.0, at, &[]));
-        loop {
-            let run = reader.0;
-            reader.get::<u64>()?;
-            Run::decode(&mut reader, Bytes::copy_from_slice)?;
-            digest.update(&run[..run.len() - reader.0.len()]);
-            let checksum = digest.finalize() as u32 ^ of_place;
-            if let Some(rest) = reader.0.strip_prefix(&checksum.to_le_bytes()) {
-                reader.0 = rest;
-                return Some((first, at..place(rest)));
-            }
+/// Does without the index, by trying each place for the start of a block. What lies between two that
+/// are found is given as a block too, so that it is reported. `bytes` are from `start` in the file.
+fn find_blocks(bytes: &Bytes, extent: &Extent, start: u64) -> Vec<(u64, Range<u64>)> {
+    let (mut blocks, mut rest, mut tried) = (Vec::new(), extent.offsets.clone(), 0);
+    let mut reached = start;
+    while tried < bytes.len() {
+        let at = start + tried as u64;
+        let Some((offsets, len)) = block_at(bytes, tried, &rest, extent.segment, at) else {
+            tried += 1;
+            continue;
+        };
+        blocks.extend((reached < at).then_some((rest.start, reached..at)));
+        (tried, reached, rest.start) = (tried + len, at + len as u64, offsets.end);
+        blocks.push((offsets.start, at..reached));
+    }
+    blocks
+}
+
+/// The offsets and length of a block that starts `from` into `bytes`, which is `at` in the file. It is
+/// runs in order among `rest`, and ends at the first that is followed by the checksum.
+fn block_at(
+    bytes: &Bytes,
+    from: usize,
+    rest: &Range<u64>,
+    id: SegmentId,
+    at: u64,
+) -> Option<(Range<u64>, usize)> {
+    let mut reader = Reader(&bytes[from..]);
+    let (start, mut next) =
+        (Reader(reader.0).get().filter(|first| rest.contains(first))?, rest.start);
+    let mut digest = None;
+    loop {
+        let run = reader.0;
+        let first: u64 = reader.get().filter(|first| (next..rest.end).contains(first))?;
+        next = first + Run::decode(&mut reader, |messages| bytes.slice_ref(messages))?.count();
+        let digest = digest.get_or_insert_with(|| Digest::new(CrcAlgorithm::Crc32Iscsi));
+        digest.update(&run[..run.len() - reader.0.len()]);
+        let checksum = digest.finalize() as u32 ^ codec::checksum(id.0, at, &[]);
+        if let Some(after) = reader.0.strip_prefix(&checksum.to_le_bytes()) {
+            return Some((start..next, bytes.len() - from - after.len()));
         }
-    };
-    std::iter::from_fn(next).collect()
+    }
 }
