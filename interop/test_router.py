@@ -256,6 +256,21 @@ def test_an_outage_of_kamailio_uses_no_attempts(database, weir, route, output):
         assert list(dialogs(database).values()) == ["confirmed"]
 
 
+@on("sqlite")
+@pytest.mark.parametrize("output", ["rpc", "PUBLISH"])
+def test_a_message_that_kamailio_cannot_take_holds_up_no_other(database, weir, route, output):
+    with Kamailio(database) as kamailio:
+        if output == "rpc":
+            script = 'event_route("nsq:consumer-event", function(e) rpc("core.echo", {e.body}) end)'
+            router = route(nsq(weir) + presence(rpc_url=kamailio.rpc_url), script)
+        else:
+            url = f"sip:127.0.0.1:{kamailio.port};transport=tcp"
+            router = route(nsq(weir) + presence(publish_url=url))
+        send(weir, payload("1-ringing", To_URI="x" * 20_000), payload("2-answered"))
+        router.logs("moved to topic .*tcp_rd_buf_size")
+        until(lambda: router.count('events_total.*"succeeded"') == 1)
+
+
 @on("postgres", "mariadb")
 def test_two_routers_outlast_the_death_of_everything(database, weir, route):
     routers = [route(nsq(weir, 10) + presence(db_url=database.url)) for _ in range(2)]

@@ -1,5 +1,7 @@
 //! Retries, dead letters, outages and kills.
 
+use std::io::Read;
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -88,6 +90,31 @@ fn a_call_waits_for_its_server_and_repeats_nothing_meanwhile() {
     up.store(true, SeqCst);
     all_acknowledged(&weir);
     assert_eq!((first.calls().len(), router.count("dead_letters_total")), (1, 0));
+}
+
+#[test]
+fn a_message_that_is_too_large_for_the_sip_server_is_no_outage() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let hangs_up = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        listener.incoming().flatten().for_each(|mut socket| _ = socket.read(&mut [0; 100]));
+    });
+    let refuses = Web::start(|_| (413, String::new()));
+    let overflows = Web::start(|_| (200, " ".repeat(5 << 20)));
+    let call = "event_route('nsq:consumer-event', function(e) rpc('x', {e.body}) end)";
+    for (output, script, reason) in [
+        (format!("publish_url = 'sip:{hangs_up};transport=tcp'"), PUBLISH_ALL, "takes no request"),
+        (format!("rpc_url = 'http://{hangs_up}'"), call, "takes no request"),
+        (format!("rpc_url = '{}'", refuses.url), call, "takes no request"),
+        (format!("rpc_url = '{}'", overflows.url), call, "larger than 4 MiB"),
+    ] {
+        let weir = Weir::start();
+        let config = format!("{}max_attempts = 2\n[presence]\n{output}", nsq(&weir));
+        let _router = Setup::new(&config, script).start();
+        send(&weir, &[with(dialog("ann", "1", "early"), "To-URI", "x".repeat(20_000))]);
+        let given = dead_letters(&weir, 1)[0]["reason"].to_string();
+        assert!(given.contains(reason), "{output}: {given}");
+    }
 }
 
 fn calls(count: usize) -> Vec<Value> {

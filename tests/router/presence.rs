@@ -89,10 +89,13 @@ fn an_update_that_is_retried_does_not_overwrite_a_later_one() {
                 dialog("bob", "2", "early"),
                 slow(mailbox("ann", "a", 1)),
                 mailbox("ann", "b", 2),
+                dialog("cy", "3", "confirmed"),
+                slow(with(dialog("cy", "4", "early"), "Flush-Level", 1)),
+                dialog("cy", "4", "confirmed"),
             ],
         );
         all_acknowledged(&weir);
-        assert_eq!(database.dialogs(), ["ann 1 confirmed", "bob 2 terminated"]);
+        assert_eq!(database.dialogs(), ["ann 1 confirmed", "bob 2 terminated", "cy 4 confirmed"]);
         assert_eq!(database.query("SELECT etag FROM presentity WHERE event != 'dialog'"), ["b"]);
     }
 }

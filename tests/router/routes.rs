@@ -121,6 +121,7 @@ fn sighup_reloads_the_script_unless_it_is_broken() {
     for (text, logged, word) in [
         (format!("{}\nerror('no')", script("broken")), "routes.lua:3: no", "old"),
         ("while true do end".into(), "script_time_limit", "old"),
+        (String::new(), "the new one has no route for \"in:router\"", "old"),
         (script("new"), "reloaded", "new"),
     ] {
         setup.write("routes.lua", &text);
@@ -129,14 +130,17 @@ fn sighup_reloads_the_script_unless_it_is_broken() {
         send(&weir, &["{}"]);
         assert_eq!(out.consume(1), [word]);
     }
-    router.reaches("events_total", 3);
-    assert_eq!(router.count("failed_reloads_total"), 2);
+    router.reaches("events_total", 4);
+    assert_eq!(router.count("failed_reloads_total"), 3);
 }
 
 #[test]
 fn a_route_is_stopped_at_its_limits() {
     let never = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let wait = format!("http_request('http://{}')", never.local_addr().unwrap());
+    let weir = Weir::start();
+    let (mut letters, mut out) =
+        (weir.subscribe("in.router.dead", "test", 1), weir.subscribe("out", "test", 1));
     for (limit, code) in [
         ("script_time_limit", "while true do end"),
         ("script_time_limit", "while true do pcall(function() while true do end end) end"),
@@ -145,6 +149,18 @@ fn a_route_is_stopped_at_its_limits() {
             "xpcall(function() while true do end end, function() while true do end end)",
         ),
         ("script_time_limit", "table.sort({1, 2}, function() while true do end end)"),
+        (
+            "routes.lua:1: it ran for longer",
+            "local _ = ('a'):rep(5000):match('(.*)a(.*)a(.*)a(.*)b')",
+        ),
+        ("script_time_limit", "local _ = ('a'):rep(80):find(('a?'):rep(80) .. 'b')"),
+        ("script_time_limit", "local _ = ('('):rep(500000):gsub('%b()', '')"),
+        ("script_time_limit", "for _ in ('x ' .. ('a'):rep(5000)):gmatch('%w-%w-%w-%w- ') do end"),
+        ("script_time_limit", "while true do string.rep('', math.maxinteger) end"),
+        ("10,000,000 values", "table.move({}, 1, 1 << 60, 1)"),
+        ("routes.lua:1: bad argument #1 to 'match'", "string.match(nil, 'a')"),
+        ("script_memory_limit", "local t = {} for i = 1, 60 do t = {t, t} end json_encode(t)"),
+        ("100 levels deep", "local t = {} for i = 1, 15000 do t = {t} end json_encode(t)"),
         ("script_memory_limit", "local text = 'x' while true do text = text .. text end"),
         (
             "script_memory_limit",
@@ -160,7 +176,6 @@ fn a_route_is_stopped_at_its_limits() {
         ("field 'execute'", "os.execute('true')"),
         ("global 'io'", "io.open('x')"),
     ] {
-        let weir = Weir::start();
         let limits =
             "script_time_limit = '200ms'\nscript_memory_limit = '2MiB'\nroute_timeout = 100";
         let script = format!(
@@ -169,10 +184,24 @@ fn a_route_is_stopped_at_its_limits() {
         let _router =
             Setup::new(&format!("{limits}\n{}max_attempts = 1", nsq(&weir)), &script).start();
         send(&weir, &[1, 2]);
-        let reason = dead_letters(&weir, 1)[0]["reason"].to_string();
+        let reason = &letters.consume(1)[0];
         assert!(reason.contains(limit), "{code}: {reason}");
-        assert_eq!(take(&weir, "out", 1), ["ok"]);
+        assert_eq!(out.consume(1), ["ok"]);
+        all_acknowledged(&weir);
     }
+}
+
+#[test]
+fn patterns_give_what_lua_gives() {
+    let script = r#"event_route("nsq:consumer-event", function(event)
+      local words = {}
+      for word in string.gmatch("one two ^x", "^?%a+", 2) do words[#words + 1] = word end
+      publish("out", table.concat({("sip:ann@host"):match("^sip:(.-)@"), ("a.b"):find(".", -2, true),
+        tostring(("abc"):find("", 9)), table.concat(words, ","), ("ab"):rep(2, "-"),
+        string.gsub(1221, "2", function() return "x" end, 1)}, " "))
+    end)"#;
+    let report = Setup::new("[nsq]", script).dry_run("{}").succeeds();
+    assert!(report.ends_with("out: ann 2 nil ne,two,^x ab-ab 1x21 1\n"), "{report}");
 }
 
 #[test]

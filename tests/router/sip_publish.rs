@@ -22,12 +22,12 @@ impl Request {
 }
 
 impl Server {
-    fn start() -> (Self, Weir, Router) {
+    fn start(script: &str) -> (Self, Weir, Router) {
         let (socket, weir) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Weir::start());
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let url = format!("sip:{}", socket.local_addr().unwrap());
         let config = format!("{}max_attempts = 1\n[presence]\npublish_url = '{url}'", nsq(&weir));
-        let router = Setup::new(&config, PUBLISH_ALL).start();
+        let router = Setup::new(&config, script).start();
         (Self { socket, answered: Vec::new() }, weir, router)
     }
 
@@ -57,7 +57,7 @@ impl Server {
 
 #[test]
 fn a_dialog_is_published_and_then_modified_by_its_tag() {
-    let (mut server, weir, _router) = Server::start();
+    let (mut server, weir, _router) = Server::start(PUBLISH_ALL);
     send(
         &weir,
         &["early", "confirmed", "terminated", "early"].map(|state| dialog("ann", "1", state)),
@@ -84,8 +84,36 @@ fn a_dialog_is_published_and_then_modified_by_its_tag() {
 }
 
 #[test]
+fn a_flush_that_is_overtaken_still_removes_earlier_dialogs() {
+    let (open, gate) = std::sync::mpsc::channel::<()>();
+    let gate = std::sync::Mutex::new(gate);
+    let web = Web::start(move |_| {
+        _ = gate.lock().unwrap().recv();
+        done()
+    });
+    let (mut server, weir, _router) = Server::start(&format!(
+        "event_route('nsq:consumer-event', function(event)
+           if event:json('Flush-Level') then http_request('{}', {{timeout = 30}}) end
+           nsq_pua_publish(event.body)
+         end)",
+        web.url
+    ));
+    let flush = with(dialog("ann", "2", "early"), "Flush-Level", 1);
+    send(&weir, &[dialog("ann", "1", "confirmed"), flush, dialog("ann", "2", "confirmed")]);
+    server.answer("200 OK\r\nSIP-ETag: one");
+    server.answer("200 OK\r\nSIP-ETag: two");
+    drop(open);
+    let removal = server.answer("200 OK\r\nExpires: 0");
+    assert_eq!(
+        (removal.header("SIP-If-Match"), removal.header("Expires")),
+        (Some("one"), Some("0"))
+    );
+    all_acknowledged(&weir);
+}
+
+#[test]
 fn a_short_grant_is_renewed_a_flush_removes_and_a_refusal_is_a_failure() {
-    let (mut server, weir, _router) = Server::start();
+    let (mut server, weir, _router) = Server::start(PUBLISH_ALL);
     send(&weir, &[dialog("ann", "1", "confirmed")]);
     server.answer("200 OK\r\nSIP-ETag: one\r\nExpires: 1");
     let renewal = server.answer("200 OK\r\nSIP-ETag: two");

@@ -49,7 +49,7 @@ pub async fn run(config: Config) -> Result<()> {
         tokio::select! {
             biased;
             () = router.stop.cancelled() => break,
-            _ = hang_ups.recv() => reload(&router, &host),
+            _ = hang_ups.recv() => reload(&router),
             Some(ended) = sources.join_next() => ended??,
         }
     }
@@ -72,8 +72,11 @@ fn start_sources(
         let (connect, lookup) = (consumer.connect, consumer.lookup);
         let options =
             ProducerOptions { connect, lookup, publish_timeout: None, ..Default::default() };
-        let outlet = to_nsq.insert(Outlet::Nsq(Producer::with_options(discovery, options)?));
-        for Subscription { source, worker } in subscriptions {
+        let producer = Producer::with_options(discovery, options)?;
+        let outlet = to_nsq.insert(Outlet::Nsq(producer.clone()));
+        for Subscription { source, mut worker } in subscriptions {
+            // Nothing else has such a message, so its dead letter waits out any outage.
+            worker.writer = source.policy.ack_immediately.then(|| producer.clone());
             sources.spawn(nsq::run(Dispatcher::new(router, &source, outlet.clone()), worker));
         }
     }
@@ -85,12 +88,13 @@ fn start_sources(
     Ok(sources)
 }
 
-fn reload(router: &Router, host: &Arc<Host>) {
-    match Script::read(host) {
+fn reload(router: &Router) {
+    let mut current = router.script.lock();
+    match current.read_again() {
         Ok(script) => {
-            *router.script.lock() = Arc::new(script);
+            *current = Arc::new(script);
             router.metrics.reloads.add(1);
-            tracing::info!("reloaded {}", host.limits.path.display());
+            tracing::info!("reloaded the script");
         }
         Err(error) => {
             router.metrics.failed_reloads.add(1);

@@ -1,5 +1,7 @@
 //! HTTP requests, for scripts and for the SIP server's RPC.
 
+use std::fmt;
+
 use anyhow::Context;
 use reqwest::header::HeaderMap;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
@@ -13,6 +15,21 @@ pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+}
+
+pub enum NoReply {
+    /// The server took no connection, or did not answer in time.
+    Silent(String),
+    HungUp(String),
+    /// It began to answer.
+    Unreadable(String),
+}
+
+impl fmt::Display for NoReply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Silent(why) | Self::HungUp(why) | Self::Unreadable(why)) = self;
+        f.write_str(why)
+    }
 }
 
 /// It goes where it is told and nowhere else: through no proxy, and after no redirect.
@@ -34,8 +51,13 @@ pub fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
-pub async fn send(request: RequestBuilder) -> Result<Reply, String> {
-    let mut response = request.send().await.map_err(root_cause)?;
+pub async fn send(request: RequestBuilder) -> Result<Reply, NoReply> {
+    let mut response =
+        request.send().await.map_err(|error| match error.is_connect() || error.is_timeout() {
+            true => NoReply::Silent(root_cause(error)),
+            false => NoReply::HungUp(root_cause(error)),
+        })?;
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-    Ok(Reply { status, headers, body: read_body(response, LARGEST_REPLY_MIB).await? })
+    let body = read_body(response, LARGEST_REPLY_MIB).await.map_err(NoReply::Unreadable)?;
+    Ok(Reply { status, headers, body })
 }

@@ -1,7 +1,6 @@
 //! Counters, and the page from which Prometheus reads them.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -10,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use weirmq_access::http::{self, GET};
+use weirmq_access::metrics::{Kind, Page, labels};
 use weirmq_access::{Connection, Listener};
 
 use crate::outage::Peer;
@@ -20,6 +20,10 @@ pub struct Counter(AtomicU64);
 impl Counter {
     pub fn add(&self, count: usize) {
         self.0.fetch_add(count as u64, Relaxed);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
     }
 }
 
@@ -44,7 +48,9 @@ pub struct SourceCounters {
 pub struct Metrics {
     routes: Mutex<BTreeMap<String, Arc<RouteCounters>>>,
     sources: Mutex<BTreeMap<String, Arc<SourceCounters>>>,
+    /// Those that a route may have to wait for.
     peers: Mutex<Vec<Arc<Peer>>>,
+    source_peers: Mutex<Vec<Arc<Peer>>>,
     pub rows: Counter,
     pub commits: Counter,
     pub stale: Counter,
@@ -68,24 +74,31 @@ impl Metrics {
         self.peers.lock().push(peer.clone());
     }
 
+    /// Its outage is no reason for another source to pause.
+    pub fn watch_source(&self, peer: &Arc<Peer>) {
+        self.source_peers.lock().push(peer.clone());
+    }
+
     pub fn has_outage(&self) -> bool {
         self.peers.lock().iter().any(|peer| peer.is_down())
     }
 
-    fn page(&self) -> String {
+    fn page(&self) -> Page {
         let mut page = Page::default();
-        page.family("events_total", "Runs of a route, by how they ended");
+        page.family("route_events_total", Kind::Counter, "Runs of a route, by how they ended");
         for (route, counters) in &*self.routes.lock() {
             let RouteCounters { succeeded, failed, requeued, invalid } = &**counters;
             let outcomes = ["succeeded", "failed", "requeued", "invalid"];
             for (outcome, count) in outcomes.iter().zip([succeeded, failed, requeued, invalid]) {
-                page.count(&[("route", route), ("outcome", outcome)], count);
+                let labels = labels(&[("route", route), ("outcome", outcome)]);
+                page.sample("route_events_total", &labels, count.get());
             }
         }
         let mut by_source = |name, help, counter: fn(&SourceCounters) -> &Counter| {
-            page.family(name, help);
+            let name = format!("route_{name}");
+            page.family(&name, Kind::Counter, help);
             for (source, counters) in &*self.sources.lock() {
-                page.count(&[("source", source)], counter(counters));
+                page.sample(&name, &labels(&[("source", source)]), counter(counters).get());
             }
         };
         by_source("received_total", "Deliveries", |source| &source.received);
@@ -100,16 +113,18 @@ impl Metrics {
             ("reloads_total", "Scripts reloaded", &self.reloads),
             ("failed_reloads_total", "Reloads that kept the old script", &self.failed_reloads),
         ] {
-            page.family(name, help);
-            page.count(&[], counter);
+            page.counter(&format!("route_{name}"), help, counter.get());
         }
-        page.family("peer_down", "1 while a database, SIP server or AMQP broker is waited for");
+        let help = "1 while a database, SIP server or AMQP broker is waited for";
+        page.family("route_peer_down", Kind::Gauge, help);
         let mut peers = BTreeMap::<_, bool>::new();
-        for peer in &*self.peers.lock() {
+        for peer in self.peers.lock().iter().chain(&*self.source_peers.lock()) {
             *peers.entry(peer.name.clone()).or_default() |= peer.is_down();
         }
-        peers.iter().for_each(|(name, &down)| page.sample(&[("peer", name)], down.into()));
-        page.text
+        for (name, down) in peers {
+            page.sample("route_peer_down", &labels(&[("peer", &name)]), u8::from(down));
+        }
+        page
     }
 
     pub async fn serve(self: Arc<Self>, listener: Listener) {
@@ -121,7 +136,7 @@ impl Metrics {
                 http::serve(connection.stream, &never, |request| {
                     let found =
                         http::route(&[("/metrics", GET, ())], request.method(), request.uri());
-                    ready(found.map_or_else(|other| *other, |()| http::plain(metrics.page())))
+                    ready(found.map_or_else(|other| *other, |()| metrics.page().into()))
                 })
                 .await;
             }
@@ -130,29 +145,19 @@ impl Metrics {
     }
 }
 
-#[derive(Default)]
-struct Page {
-    text: String,
-    family: String,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Page {
-    fn family(&mut self, name: &str, help: &str) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        self.family = format!("weir_route_{name}");
-        _ = writeln!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}", self.family);
-    }
-
-    fn count(&mut self, labels: &[(&str, &str)], counter: &Counter) {
-        self.sample(labels, counter.0.load(Relaxed));
-    }
-
-    fn sample(&mut self, labels: &[(&str, &str)], value: u64) {
-        let escaped =
-            |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let pairs = labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escaped(text)));
-        let pairs = pairs.collect::<Vec<_>>().join(",");
-        let labels = if pairs.is_empty() { pairs } else { format!("{{{pairs}}}") };
-        _ = writeln!(self.text, "{}{labels} {value}", self.family);
+    #[test]
+    fn a_queue_that_is_missing_pauses_no_other_source() {
+        let (metrics, [queue, database]) =
+            (Metrics::default(), ["q", "db"].map(|name| Peer::new(name.into())));
+        metrics.watch_source(&queue);
+        metrics.watch(&database);
+        queue.failed("404");
+        assert!(!metrics.has_outage());
+        database.failed("refused");
+        assert!(metrics.has_outage());
     }
 }

@@ -13,6 +13,13 @@ use crate::fault::{Fault, Printable};
 /// Lamps are wrong for as long as the router is unaware that a peer is back.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
+/// Kamailio hangs up on a request that overflows its 16 KiB buffer, as if it had gone down.
+pub const LARGE_REQUEST: usize = 15 << 10;
+
+pub fn too_large(size: usize) -> String {
+    format!("the server takes no request of {size} bytes; in Kamailio, raise tcp_rd_buf_size")
+}
+
 /// A database, SIP server or AMQP broker.
 pub struct Peer {
     /// Never holds a password.

@@ -33,6 +33,11 @@ impl Version {
     pub fn replaces(self, old: Self) -> bool {
         (self.terminated, self.stamp) >= (old.terminated, old.stamp)
     }
+
+    /// A dialog that has ended stays, so that no router revives it.
+    pub fn is_flushed_at(self, stamp: Stamp) -> bool {
+        !self.terminated && self.stamp <= stamp
+    }
 }
 
 /// Keys are hashes, so its size does not depend on what messages hold.
@@ -72,6 +77,11 @@ impl Order {
             .into_iter()
             .chain(flush)
             .all(|old| new.replaces(old))
+    }
+
+    /// Whether a later update has taken its slot. Its flush is still owed to the other dialogs.
+    pub fn is_overtaken(&self, update: &Update, stamp: Stamp) -> bool {
+        self.version(&update.presentity, update.slot()).is_some_and(|new| new.stamp > stamp)
     }
 
     /// For an update that has been carried out.

@@ -25,6 +25,10 @@ use crate::presence::{Refresh, Update};
 const EFFECT_BYTES: usize = 256;
 /// Each is compared with the others.
 const MOST_REFRESHES: usize = 10_000;
+/// What a value in a tree of JSON costs besides its text.
+const VALUE_BYTES: usize = 32;
+const DEEPEST_JSON: usize = 100;
+const LONGEST_LOG_LINE: usize = 64 << 10;
 const LEVELS: [(&str, Level); 9] = [
     ("L_INFO", Level::INFO),
     ("L_DBG", Level::DEBUG),
@@ -46,12 +50,12 @@ pub fn install(lua: &Lua, host: &Arc<Host>, current: &Current) -> Result<()> {
     api.effect("dead_letter", dead_letter)?;
     api.effect("rpc", calls::rpc)?;
     api.effect("http_request", calls::http_request)?;
-    let globals = lua.globals();
+    let (globals, room) = (lua.globals(), host.limits.memory_limit);
     globals.set("xlog", lua.create_function(xlog)?)?;
     globals.set("print", lua.create_function(print)?)?;
     globals.set(
         "json_encode",
-        lua.create_function(|_, value: Value| Ok(to_json(value)?.to_string()))?,
+        lua.create_function(move |_, value: Value| Ok(to_json(value, room)?.to_string()))?,
     )?;
     globals.set("json_decode", lua.create_function(json_decode)?)
 }
@@ -185,14 +189,19 @@ fn xlog(_: &Lua, (first, second): (LuaString, Value)) -> Result<()> {
 }
 
 fn print(_: &Lua, values: Variadic<Value>) -> Result<()> {
-    let texts = values.iter().map(Value::to_string).collect::<Result<Vec<_>>>()?;
-    log(Level::INFO, texts.join(" ").as_bytes());
+    let mut line = String::new();
+    for (place, value) in values.iter().enumerate() {
+        if line.len() < LONGEST_LOG_LINE {
+            line.extend([if place == 0 { "" } else { " " }, &value.to_string()?]);
+        }
+    }
+    log(Level::INFO, line.as_bytes());
     Ok(())
 }
 
 /// SIP servers' scripts end each line with a newline of their own.
 fn log(level: Level, text: &[u8]) {
-    let text = String::from_utf8_lossy(text);
+    let text = String::from_utf8_lossy(&text[..text.len().min(LONGEST_LOG_LINE)]);
     let text = Printable(text.trim_end_matches('\n'));
     match level {
         Level::ERROR => tracing::error!("{text}"),
@@ -215,8 +224,25 @@ fn json_decode(lua: &Lua, text: BorrowedBytes) -> Result<Value> {
     from_json(lua, &value)
 }
 
-pub fn to_json(value: Value) -> Result<serde_json::Value> {
+/// The tree is outside the interpreter, and so has to be kept within `room` here.
+pub fn to_json(value: Value, mut room: usize) -> Result<serde_json::Value> {
+    measure(&value, 0, &mut room)?;
     serde_json::Value::deserialize(Deserializer::new(value))
+}
+
+/// What Lua holds once is copied for each place that it is in.
+fn measure(value: &Value, depth: usize, room: &mut usize) -> Result<()> {
+    let size = VALUE_BYTES + value.as_string().map_or(0, |text| text.as_bytes().len());
+    *room = room.checked_sub(size).ok_or(Error::MemoryError(String::new()))?;
+    let Value::Table(table) = value else { return Ok(()) };
+    if depth == DEEPEST_JSON {
+        return Err(Error::runtime(format!(
+            "a table holds itself, or is over {DEEPEST_JSON} levels deep"
+        )));
+    }
+    table.for_each(|key: Value, value: Value| {
+        [key, value].iter().try_for_each(|part| measure(part, depth + 1, room))
+    })
 }
 
 /// Null is nil.

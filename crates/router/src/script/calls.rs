@@ -29,7 +29,7 @@ pub fn rpc(host: &Host, effects: &mut Effects, (method, params): (String, Value)
     if !host.has_rpc {
         return Err(Error::runtime("rpc needs rpc_url in [presence]"));
     }
-    let params = match to_json(params)? {
+    let params = match to_json(params, host.limits.memory_limit)? {
         serde_json::Value::Object(members) if members.is_empty() => serde_json::Value::Null,
         params if params.is_null() || params.is_array() || params.is_object() => params,
         _ => return Err(Error::runtime("rpc takes its parameters as one table")),

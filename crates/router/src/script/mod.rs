@@ -5,12 +5,13 @@
 
 mod api;
 mod calls;
+mod patterns;
 mod routes;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use bytesize::ByteSize;
 use mlua::chunk::ChunkMode;
@@ -31,7 +32,10 @@ use crate::metrics::Metrics;
 use crate::presence::{Refresh, Rules, Update};
 
 /// How many Lua instructions pass between two looks at the clock.
-const CLOCK_INTERVAL: u32 = 5000;
+const CLOCK_INTERVAL: u32 = 250;
+/// Lua collects garbage whenever its heap has doubled, which for a small script is every few dozen
+/// messages. A string of this size makes that rarer, and costs nothing to mark.
+const BALLAST: usize = 256 << 10;
 
 /// All that a script is loaded with, which stays the same through reloads.
 pub struct Host {
@@ -113,6 +117,20 @@ impl Script {
         Ok(script)
     }
 
+    /// A file that is half written may well load, and its sources' messages would be dropped.
+    pub fn read_again(&self) -> anyhow::Result<Self> {
+        let new = Self::read(&self.host)?;
+        let is_left_out =
+            |source: &&Arc<Source>| self.routes.serve(source) && !new.routes.serve(source);
+        if let Some(source) = self.host.sources.iter().find(is_left_out) {
+            bail!(
+                "the new one has no route for {:?}; to drop its messages, give it an empty one",
+                source.name
+            );
+        }
+        Ok(new)
+    }
+
     fn load(host: &Arc<Host>, text: Bytes) -> anyhow::Result<Self> {
         let deadline = Instant::now() + host.limits.time_limit;
         let current = Arc::new(Mutex::new(Turn { effects: None, deadline }));
@@ -146,7 +164,7 @@ impl Script {
 
     /// The same script with new globals, if the old ones have all but filled its memory.
     pub fn renewed_if_full(&self) -> Option<anyhow::Result<Self>> {
-        let is_full = || self.lua.used_memory() > self.host.limits.memory_limit / 10 * 9;
+        let is_full = || self.lua.used_memory() > BALLAST + self.host.limits.memory_limit / 10 * 9;
         let stays_full = is_full() && (self.lua.gc_collect().is_err() || is_full());
         stays_full.then(|| Self::load(&self.host, self.text.clone()))
     }
@@ -228,9 +246,12 @@ fn interpreter(host: &Arc<Host>, current: &Current) -> mlua::Result<(Lua, Functi
             other => Ok(other),
         }
     })?;
+    let check_again = check_time.clone();
+    let rehearse =
+        lua.create_function(move |lua, search| patterns::rehearse(lua, search, &check_again))?;
     let prelude = lua.load(include_str!("prelude.lua")).set_name("=prelude");
     let (serve, class_for): (Function, Function) =
-        prelude.call((caught, lua.create_function(api::json_at)?))?;
+        prelude.call((caught, lua.create_function(api::json_at)?, rehearse))?;
     let class = |source: &Arc<Source>| match (&*source.name, &source.kind) {
         (name, Kind::Nsq { topic, channel, .. }) => class_for.call((name, &**topic, &**channel)),
         (name, Kind::Amqp { .. }) => class_for.call((name, Value::Nil, Value::Nil, name)),
@@ -238,7 +259,8 @@ fn interpreter(host: &Arc<Host>, current: &Current) -> mlua::Result<(Lua, Functi
     let classes = host.sources.iter().map(class).collect::<mlua::Result<_>>()?;
     let triggers = HookTriggers::new().every_nth_instruction(CLOCK_INTERVAL);
     lua.set_global_hook(triggers, move |_, _| check_time().map(|()| VmState::Continue))?;
-    lua.set_memory_limit(host.limits.memory_limit)?;
+    lua.set_named_registry_value("ballast", LuaString::wrap(vec![0; BALLAST]))?;
+    lua.set_memory_limit(BALLAST + host.limits.memory_limit)?;
     Ok((lua, serve, classes))
 }
 
@@ -254,15 +276,21 @@ fn time_check(current: &Current, limit: Duration) -> impl Fn() -> mlua::Result<(
 
 /// One line that starts with the place in the script, where Lua knows it.
 fn describe(error: &mlua::Error, limits: &config::Script) -> String {
+    let placed = |cause: &str, traceback: &str| {
+        let name = format!("{}:", limits.path.file_name().unwrap_or_default().display());
+        let frame = traceback.lines().map(str::trim).find(|frame| frame.starts_with(&name));
+        match frame.and_then(|frame| frame.split_once(": ")) {
+            Some((place, _)) if !cause.starts_with(&name) => format!("{place}: {cause}"),
+            _ => cause.into(),
+        }
+    };
     let text = match error {
         mlua::Error::CallbackError { traceback, cause } => {
-            let name = format!("{}:", limits.path.file_name().unwrap_or_default().display());
-            let frame = traceback.lines().map(str::trim).find(|frame| frame.starts_with(&name));
-            let cause = describe(cause, limits);
-            match frame.and_then(|frame| frame.split_once(": ")) {
-                Some((place, _)) if !cause.starts_with(&name) => format!("{place}: {cause}"),
-                _ => cause,
-            }
+            placed(&describe(cause, limits), traceback)
+        }
+        // A library function blames its caller, which is the prelude for those that it wraps.
+        mlua::Error::RuntimeError(message) if message.starts_with("prelude:") => {
+            placed(message.split_once(": ").map_or(message, |(_, cause)| cause), message)
         }
         mlua::Error::MemoryError(_) => {
             format!(

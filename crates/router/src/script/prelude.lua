@@ -1,7 +1,7 @@
 -- Runs before the script. It takes away what reaches outside the interpreter, and the ways in
 -- which a mistake could outlast the time limit. Then it sets up how routes are called.
-local caught, json_at = ...
-local error, rawget, type = error, rawget, type
+local caught, json_at, rehearse = ...
+local error, rawget, tonumber, type = error, rawget, tonumber, type
 local raw_pcall, raw_setmetatable = pcall, setmetatable
 local yield = coroutine.yield
 
@@ -35,6 +35,27 @@ function setmetatable(table, metatable)
     error("__gc and __close are not available", 2)
   end
   return raw_setmetatable(table, metatable)
+end
+
+-- Nor inside a library function. These are the ones whose work the memory limit does not bound.
+local find, gmatch, gsub, match = string.find, string.gmatch, string.gsub, string.match
+local rep, move = string.rep, table.move
+
+function string.find(...) rehearse("find", ...) return find(...) end
+function string.gmatch(...) rehearse("gmatch", ...) return gmatch(...) end
+function string.gsub(...) rehearse("gsub", ...) return gsub(...) end
+function string.match(...) rehearse("match", ...) return match(...) end
+
+function string.rep(text, count, between)
+  if text == "" and (between or "") == "" and tonumber(count) then return "" end
+  return rep(text, count, between)
+end
+
+function table.move(from, first, last, ...)
+  if 0.0 + (tonumber(last) or 0) - (tonumber(first) or 0) >= 1e7 then
+    error("table.move takes 10,000,000 values at most", 2)
+  end
+  return move(from, first, last, ...)
 end
 
 -- A yield of true asks the router to make the call that has just been noted.

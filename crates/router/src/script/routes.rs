@@ -8,7 +8,7 @@ use mlua::{Error, Function, Lua, Value};
 use parking_lot::Mutex;
 
 use super::Host;
-use crate::config::Kind;
+use crate::config::{Kind, Source};
 use crate::fault::Fault;
 use crate::json;
 use crate::metrics::{Metrics, RouteCounters};
@@ -95,26 +95,34 @@ impl Routes {
             .or_else(|| self.get(PREFIX)))
     }
 
+    /// Whether any of its messages could have a route.
+    pub fn serve(&self, source: &Source) -> bool {
+        self.0.keys().any(|name| raises(source, name))
+    }
+
     /// A message with no route is acknowledged, so a misspelt name would lose them quietly.
     pub fn warn_of_gaps(&self, host: &Host) {
         let file = host.limits.path.display();
-        let serves = |name: &str, kind: &Kind| match kind {
-            Kind::Nsq { .. } => name.starts_with(PREFIX),
-            Kind::Amqp { event } => name == event,
-        };
         for name in self.0.keys() {
-            if !host.sources.iter().any(|source| serves(name, &source.kind)) {
+            if !host.sources.iter().any(|source| raises(source, name)) {
                 tracing::warn!("{file}: no source raises the route {name:?}");
             }
         }
         for source in &host.sources {
-            if !self.0.keys().any(|name| serves(name, &source.kind)) {
+            if !self.serve(source) {
                 tracing::warn!(
                     "{file} has no route for {:?}, whose messages will be dropped",
                     source.name
                 );
             }
         }
+    }
+}
+
+fn raises(source: &Source, route: &str) -> bool {
+    match &source.kind {
+        Kind::Nsq { .. } => route.starts_with(PREFIX),
+        Kind::Amqp { event } => route == event,
     }
 }
 

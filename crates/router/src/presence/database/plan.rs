@@ -50,10 +50,9 @@ impl<'a> Plan<'a> {
             rows.insert(etag.into(), Row { id: Some(id), version, update: None });
         }
         let mut plan = Self::default();
-        for &(stamp, update) in
-            updates.iter().filter(|(stamp, update)| order.admits(update, *stamp))
-        {
-            plan.add(table.entry(Cow::Borrowed(&update.presentity)).or_default(), stamp, update);
+        for &(stamp, update) in updates {
+            let rows = table.entry(Cow::Borrowed(&update.presentity)).or_default();
+            plan.add(rows, stamp, update, order);
         }
         let rows = table.values().flat_map(Rows::values);
         plan.write = rows.filter_map(|row| Some((row.version.stamp, row.update?))).collect();
@@ -61,18 +60,23 @@ impl<'a> Plan<'a> {
         plan
     }
 
-    fn add(&mut self, rows: &mut Rows<'a>, stamp: Stamp, update: &'a Update) {
+    fn add(&mut self, rows: &mut Rows<'a>, stamp: Stamp, update: &'a Update, order: &Order) {
         let (version, etag) = (Version::of(update, stamp), update.etag.as_str());
         let stands_alone = update.presentity.package != Package::Dialog;
         let wins = |row: &Row<'_>| version.replaces(row.version);
-        if !(if stands_alone { rows.values().all(wins) } else { rows.get(etag).is_none_or(wins) }) {
-            return;
-        }
-        if stands_alone || update.flush {
-            // A dialog that has ended stays, so that no router revives it.
-            let goes = |row: &Row<'_>| !row.version.terminated && row.version.stamp <= stamp;
-            let gone = rows.extract_if(.., |other, row| other != etag && goes(row));
+        let is_newest = order.admits(update, stamp)
+            && if stands_alone { rows.values().all(wins) } else { rows.get(etag).is_none_or(wins) };
+        let is_overtaken = || {
+            order.is_overtaken(update, stamp)
+                || rows.get(etag).is_some_and(|row| row.version.stamp > stamp)
+        };
+        if (is_newest && stands_alone) || (update.flush && (is_newest || is_overtaken())) {
+            let gone =
+                rows.extract_if(.., |other, row| other != etag && row.version.is_flushed_at(stamp));
             self.delete.extend(gone.filter_map(|(_, row)| row.id));
+        }
+        if !is_newest {
+            return;
         }
         let id = rows.get(etag).and_then(|row| row.id);
         rows.insert(etag.into(), Row { id, version, update: Some(update) });

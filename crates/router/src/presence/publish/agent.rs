@@ -8,7 +8,7 @@ use super::message::{self, Response};
 use super::transport::{LARGEST_DATAGRAM, Transport};
 use super::{Target, digest};
 use crate::fault::{Fault, shortened};
-use crate::outage::Peer;
+use crate::outage::{LARGE_REQUEST, Peer, too_large};
 use crate::presence::update::Presentity;
 
 /// Enough for a stale tag and a short expiry, with a challenge before each try.
@@ -57,9 +57,13 @@ impl Agent {
         if !self.target.tcp && body.unwrap_or_default().len() + HEADER_ROOM > LARGEST_DATAGRAM {
             return Err(Fault::Invalid("its document is too large for UDP".into()));
         }
+        // A server may drop what it cannot parse, which would pass for an outage with no end.
+        let uri = message::uri(presentity).ok_or_else(|| {
+            Fault::Invalid(format!("the realm {:?} is not a host", presentity.domain))
+        })?;
         let mut failures = 0;
         loop {
-            let (uri, call_id, authorization) = (message::uri(presentity), token(), String::new());
+            let (uri, call_id, authorization) = (uri.clone(), token(), String::new());
             let request = Request { uri, presentity, call_id, tag, expires, body, authorization };
             let was_open = self.transport.is_some();
             let outcome = self.negotiate(request).await;
@@ -119,21 +123,25 @@ impl Agent {
     }
 
     async fn send(&mut self, request: &Request<'_>, sequence: u32) -> Result<Response, Fault> {
+        let outage = |error: std::io::Error| Fault::Outage(error.to_string());
         let exchange = async {
             let mut transport = match self.transport.take() {
                 Some(transport) => transport,
-                None => Transport::open(&self.target).await?,
+                None => Transport::open(&self.target).await.map_err(outage)?,
             };
             let branch = format!("z9hG4bK{}", token());
             let text = request.spell(&transport.via, &branch, sequence);
-            let response = transport.exchange(text.as_bytes(), &branch).await?;
+            let response = transport.exchange(text.as_bytes(), &branch).await.map_err(|error| {
+                match self.target.tcp && text.len() > LARGE_REQUEST {
+                    true => Fault::Failed(too_large(text.len())),
+                    false => outage(error),
+                }
+            })?;
             self.transport = Some(transport);
-            Ok::<_, std::io::Error>(response)
+            Ok(response)
         };
-        match tokio::time::timeout(self.timeout, exchange).await {
-            Ok(outcome) => outcome.map_err(|error| Fault::Outage(error.to_string())),
-            Err(_) => Err(Fault::Outage(format!("no answer in {:?}", self.timeout))),
-        }
+        let outcome = tokio::time::timeout(self.timeout, exchange).await;
+        outcome.unwrap_or_else(|_| Err(Fault::Outage(format!("no answer in {:?}", self.timeout))))
     }
 }
 

@@ -1,11 +1,11 @@
 //! SIP's text: a URI that is safe in a header, and the reading of a response.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use std::net::Ipv6Addr;
+
+use percent_encoding::{AsciiSet, utf8_percent_encode};
 
 use crate::presence::update::Presentity;
 
-const HOST: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'[').remove(b']').remove(b':');
 /// What RFC 3261 does not allow in a user. `%` stays, as a user is kept in its escaped form.
 const USER: &AsciiSet = &percent_encoding::CONTROLS
     .add(b' ')
@@ -24,8 +24,19 @@ const USER: &AsciiSet = &percent_encoding::CONTROLS
     .add(b'|')
     .add(b'}');
 
-pub fn uri(Presentity { username, domain, .. }: &Presentity) -> String {
-    format!("sip:{}@{}", utf8_percent_encode(username, USER), utf8_percent_encode(domain, HOST))
+/// `None` unless the domain is a host, with or without a port. A host has no escapes.
+pub fn uri(Presentity { username, domain, .. }: &Presentity) -> Option<String> {
+    let is_port = |port: &str| port.parse::<u16>().is_ok() && !port.starts_with('+');
+    let host = domain.rsplit_once(':').filter(|(_, port)| is_port(port));
+    let host = host.map_or(&**domain, |(host, _)| host);
+    let is_host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => {
+            host.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        }
+    };
+    is_host.then(|| format!("sip:{}@{domain}", utf8_percent_encode(username, USER)))
 }
 
 pub struct Response {
@@ -78,9 +89,16 @@ mod tests {
 
     #[test]
     fn a_name_cannot_leave_its_place_in_a_header() {
-        let (username, domain) = ("+1 a>@é".into(), "h>;x=1".into());
-        let uri = uri(&Presentity { username, domain, package: Package::Dialog });
-        assert_eq!(uri, "sip:+1%20a%3E%40%C3%A9@h%3E%3Bx%3D1");
+        let at = |domain: &str| {
+            let (username, domain) = ("+1 a>@é".into(), domain.into());
+            uri(&Presentity { username, domain, package: Package::Dialog })
+        };
+        for host in ["a-1.test", "h:5060", "[::1]", "[::1]:5060"] {
+            assert_eq!(at(host), Some(format!("sip:+1%20a%3E%40%C3%A9@{host}")));
+        }
+        for other in ["h>;x=1", "h:x", "h:1:2", ":1", "[h]", "[::1", "é.test", "a b"] {
+            assert_eq!(at(other), None, "{other}");
+        }
     }
 
     #[test]

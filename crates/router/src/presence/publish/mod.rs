@@ -91,10 +91,19 @@ impl Shard {
     }
 
     async fn publish(&mut self, stamp: Stamp, update: &Update) -> Result<(), Fault> {
-        if !self.order.admits(update, stamp) {
+        let is_newest = self.order.admits(update, stamp);
+        if is_newest {
+            self.replace(stamp, update).await?;
+        } else {
             self.metrics.stale.add(1);
-            return Ok(());
         }
+        if update.flush && (is_newest || self.order.is_overtaken(update, stamp)) {
+            self.flush(stamp, update).await?;
+        }
+        Ok(())
+    }
+
+    async fn replace(&mut self, stamp: Stamp, update: &Update) -> Result<(), Fault> {
         let (presentity, slot) = (&update.presentity, update.slot());
         let slots = self.published.entry(presentity.clone()).or_default();
         let tag = slots.get(slot).map(|publication| publication.tag.as_str());
@@ -106,15 +115,18 @@ impl Shard {
         };
         self.order.record(update, stamp);
         self.metrics.publishes.add(1);
-        if update.flush {
-            let goes = |old: Version| !old.terminated && old.stamp <= stamp;
-            let others = slots.iter().filter(|(other, old)| *other != slot && goes(old.version));
-            let others: Vec<_> =
-                others.map(|(other, old)| (other.clone(), old.tag.clone())).collect();
-            for (other, tag) in others {
-                self.agent.publish(presentity, Some(&tag), 0, None).await?;
-                slots.remove(&other);
-            }
+        Ok(())
+    }
+
+    async fn flush(&mut self, stamp: Stamp, update: &Update) -> Result<(), Fault> {
+        let Some(slots) = self.published.get_mut(&update.presentity) else { return Ok(()) };
+        let others: Vec<_> = (slots.iter())
+            .filter(|(other, old)| *other != update.slot() && old.version.is_flushed_at(stamp))
+            .map(|(other, old)| (other.clone(), old.tag.clone()))
+            .collect();
+        for (other, tag) in others {
+            self.agent.publish(&update.presentity, Some(&tag), 0, None).await?;
+            slots.remove(&other);
         }
         Ok(())
     }

@@ -35,7 +35,7 @@ struct Handler {
 pub async fn run(dispatcher: Dispatcher, queue: Queue, publisher: Publisher) -> anyhow::Result<()> {
     let (router, source) = (dispatcher.router.clone(), queue.source.clone());
     let peer = Peer::new(format!("queue {:?} at {}", source.name, queue.broker.address()));
-    router.metrics.watch(&peer);
+    router.metrics.watch_source(&peer);
     let (room, dead_letter_queue) =
         (Semaphore::new(source.policy.window().into()), queue.dead_letter_queue.clone());
     let handler = Arc::new(Handler { dispatcher, publisher, dead_letter_queue, room });
