@@ -21,7 +21,6 @@ fn unparsable(why: impl fmt::Display) -> Fault {
 }
 
 /// Checks all of `json`, and shows `found` each member as it is written, if it is an object.
-/// The first members may be shown twice.
 pub fn members<'a>(
     json: &'a str,
     mut found: impl FnMut(Cow<'a, str>, &'a str),

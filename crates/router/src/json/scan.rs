@@ -2,18 +2,45 @@
 //!
 //! It never judges a message bad. It gives up on anything unusual, which is then parsed in full.
 
+use std::cell::RefCell;
+use std::ops::Range;
+
 use serde::de::IgnoredAny;
 
-/// Shows `found` each name, and each value as it is written. `Some` if all of `json` is valid.
+/// Bounds what is kept of the last object.
+const LARGEST: usize = 1 << 20;
+
+/// Where a name is, and its value.
+type Member = (Range<usize>, Range<usize>);
+
+thread_local! {
+    /// A message is read to choose its route, and then again for each thing that the route asks.
+    static LAST: RefCell<(String, Vec<Member>)> = const { RefCell::new((String::new(), Vec::new())) };
+}
+
+/// If all of `json` is valid, shows `found` each name, and each value as it is written.
 pub fn members<'a>(json: &'a str, mut found: impl FnMut(&'a str, &'a str)) -> Option<()> {
+    LAST.with_borrow_mut(|(last, members)| {
+        if last.is_empty() || last != json {
+            last.clear();
+            members.clear();
+            (json.len() <= LARGEST).then(|| locate(json, members))??;
+            last.push_str(json);
+        }
+        members.iter().cloned().for_each(|(name, value)| found(&json[name], &json[value]));
+        Some(())
+    })
+}
+
+fn locate(json: &str, members: &mut Vec<Member>) -> Option<()> {
     let bytes = json.as_bytes();
     let mut at = past(bytes, 0, b'{')?;
     loop {
         let end = plain_string(bytes, at)?;
-        let name = json.get(at + 1..end - 1)?;
+        let name = at + 1..end - 1;
         at = past(bytes, end, b':')?;
         let end = plain_string(bytes, at).or_else(|| Some(at + any_value(json.get(at..)?)?))?;
-        found(name, json.get(at..end)?);
+        members.push((name, at..end));
         match past(bytes, end, b',') {
             Some(next) => at = next,
             None => return (past(bytes, end, b'}')? == bytes.len()).then_some(()),

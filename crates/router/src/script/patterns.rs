@@ -330,7 +330,8 @@ mod tests {
             .collect();
         let (mut random, mut found) = (fastrand::Rng::with_seed(7), 0);
         for _ in 0..20_000 {
-            let text: String = (0..12).filter_map(|_| random.choice("aab1 .-]".chars())).collect();
+            let text: String =
+                (0..12).filter_map(|_| random.choice(*b"aab1 .-]")).map(char::from).collect();
             let count = random.usize(1..7);
             let inner: String =
                 (0..count).filter_map(|_| random.choice(&pieces).copied()).collect();
