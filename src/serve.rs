@@ -8,6 +8,9 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use clap::ValueEnum;
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
+use rustix::process::{getgid, getuid};
 use serde_json::Map;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -152,6 +155,7 @@ impl Serve {
             "--data-path {} is not a directory",
             path.display()
         );
+        check_writable(path)?;
         let disk = OsDisk::open(path)?;
         let space = disk.space().with_context(|| format!("cannot measure {}", path.display()))?;
         let settings = Settings {
@@ -205,6 +209,22 @@ impl Serve {
         let headline = format!("Weir {version} {state}. Data is in {path}; {promise}.");
         greet(&headline, servers, ports, peer_port, needs_login);
     }
+}
+
+/// A container's volume often belongs to root, and the user that it needs cannot be seen from outside.
+fn check_writable(path: &Path) -> anyhow::Result<()> {
+    let path = std::path::absolute(path)?;
+    let nearest = path.ancestors().find(|dir| dir.exists()).unwrap_or(&path);
+    let (user, group) = (getuid().as_raw(), getgid().as_raw());
+    ensure!(
+        access(nearest, Access::WRITE_OK) != Err(Errno::ACCESS),
+        "user {user} may not write to {nearest}. Choose another --data-path, or as root run `mkdir \
+         -p {path} && chown -R {user}:{group} {path}`; for a container's volume, do that to the \
+         host's directory",
+        nearest = nearest.display(),
+        path = path.display(),
+    );
+    Ok(())
 }
 
 /// Does the broker's own work for as long as `work` lasts, and then seals its journal.

@@ -178,3 +178,32 @@ fn sigterm_confirms_exactly_what_it_keeps() {
     weir.restart();
     assert_has(&weir.topic_stats("t"), json!({"depth": confirmed}));
 }
+
+#[test]
+fn a_data_path_that_cannot_be_written_prints_the_fix() {
+    use std::os::unix::fs::PermissionsExt;
+    use std::os::unix::process::CommandExt;
+
+    let scratch = tempfile::tempdir().unwrap();
+    // A copy, since another user may not be able to reach the build's.
+    let (binary, volume) = (scratch.path().join("weir"), scratch.path().join("volume"));
+    let copying =
+        std::process::Command::new("cp").arg(env!("CARGO_BIN_EXE_weir")).arg(&binary).status();
+    assert!(copying.unwrap().success());
+    std::fs::create_dir(&volume).unwrap();
+    for (path, mode) in [(scratch.path(), 0o755), (&volume, 0o555)] {
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode)).unwrap();
+    }
+    for path in [volume.clone(), volume.join("new")] {
+        let mut serve = std::process::Command::new(&binary);
+        if rustix::process::getuid().is_root() {
+            serve.uid(4150).gid(4150);
+        }
+        let output = serve
+            .args(["serve", "--bind", &crate::support::own_host(), "--data-path"])
+            .arg(&path)
+            .output();
+        let said = String::from_utf8(output.unwrap().stderr).unwrap();
+        assert!(said.contains("chown -R") && said.contains(path.to_str().unwrap()), "{said}");
+    }
+}
