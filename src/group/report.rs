@@ -27,8 +27,9 @@ pub fn write_metrics(status: &Status, page: &mut Page) {
 }
 
 pub fn describe(status: &Status) -> String {
-    let Status { group, term, committed, members, .. } = status;
-    let mut text = format!("Group {group}, term {term}, committed {committed}\n\n");
+    let Status { group, term, log_end, members, .. } = status;
+    let end = log_end.map_or("is empty".into(), |(term, index)| format!("ends at {term}.{index}"));
+    let mut text = format!("Group {group}, term {term}; the log {end}\n\n");
     let width = members.iter().map(|member| member.address.len()).fold("ADDRESS".len(), usize::max);
     let mut line = |address: &str, id: &str, role: &str, state: &str| {
         _ = writeln!(

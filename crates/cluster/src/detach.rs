@@ -17,7 +17,7 @@ use crate::{Error, Id, storage};
 pub async fn detach(disk: Arc<dyn Disk>, settings: Settings) -> Result<Id, Error> {
     let not_member = Error::NotMember(disk.path().display().to_string());
     let member_file = MemberFile::new(disk.clone());
-    let Opened { replica, unapplied, .. } = Replica::open(disk, settings)?;
+    let Opened { replica, unapplied, .. } = Replica::open_last_copy(disk, settings)?;
     let group = Standing::decode(&replica.note()).ok_or(not_member)?.group;
     let mut machine = Machine::new(replica.clone(), group, Faults::channel().0);
     for place in unapplied {

@@ -14,12 +14,13 @@ use weirmq_store::MemberFile;
 
 use crate::error::Faults;
 use crate::gate::Route;
+use crate::handover::{Handover, ask_to_hand_over};
 use crate::log::Log;
 use crate::machine::Machine;
 use crate::peer::Network;
 use crate::raft::{self, Metrics, Raft, raft_index};
 use crate::storage::Storage;
-use crate::tenure::{self, Handover, Service};
+use crate::tenure::{self, Service};
 use crate::{Error, Id, Node, Report, Status, formation, steward};
 
 #[derive(Clone)]
@@ -32,9 +33,8 @@ pub(crate) struct Shared {
     pub raft: Raft,
     pub replica: Replica,
     pub log: Log,
+    pub network: Network,
     pub faults: Faults,
-    /// Damage that has been found in a segment. The log and the vote are still good.
-    pub damage: watch::Sender<Option<String>>,
     pub handovers: mpsc::Sender<Handover>,
     /// Held while a snapshot is arriving.
     pub receiving: Mutex<()>,
@@ -70,19 +70,18 @@ impl Member {
             tokio::spawn(watched(faults.clone(), replica.clone().keep(stop_keeper.clone()))),
         ];
 
-        let damage = watch::Sender::new(None);
         let network = Network {
             transport: node.shared_transport(),
             group,
             lease,
             replica: replica.clone(),
             faults: faults.clone(),
-            damage: damage.clone(),
+            damage: watch::Sender::new(None),
             known: Arc::default(),
         };
         let machine = Machine::new(replica.clone(), group, faults.clone());
         let config = raft::config(lease).validate().map_err(Error::raft)?.into();
-        let outcome = match Raft::new(id.0, config, network, log.clone(), machine).await {
+        let outcome = match Raft::new(id.0, config, network.clone(), log.clone(), machine).await {
             Err(error) => Err(first_fault.try_recv().unwrap_or(Error::raft(error))),
             Ok(raft) => {
                 let (handovers, asked) = mpsc::channel(1);
@@ -93,8 +92,8 @@ impl Member {
                     raft,
                     replica: replica.clone(),
                     log,
+                    network,
                     faults,
-                    damage,
                     handovers,
                     receiving: Mutex::default(),
                     free_to_vote: Instant::now() + lease * has_voted.into(),
@@ -138,7 +137,7 @@ impl Member {
     }
 
     pub fn status(&self) -> Status {
-        Status::of(self.group, &self.metrics(), self.lease())
+        Status::of(self.group, &self.metrics(), self.log.last(), self.lease())
     }
 
     pub async fn while_running<T>(&self, work: impl Future<Output = T>) -> Option<T> {
@@ -202,9 +201,9 @@ impl Member {
     /// After damage to a segment, the node gives up its place as soon as the others are a majority
     /// without it. Until then its log, which is whole, is worth more to them than its absence.
     async fn heal(&self) -> Error {
-        let mut found = self.damage.subscribe();
+        let mut found = self.network.damage.subscribe();
         let why = found.wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
-        _ = tenure::ask_to_hand_over(self, None).await;
+        _ = ask_to_hand_over(self, None).await;
         loop {
             let survey = self.node.survey().await.into_iter().filter_map(|(_, report)| report.ok());
             let can_spare_it = |report: Report| {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use openraft::Instant as _;
 use serde::{Deserialize, Serialize};
 
-use crate::raft::Metrics;
+use crate::raft::{LogId, Metrics};
 
 /// A node's or a group's. It is random.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
@@ -73,6 +73,8 @@ pub struct Status {
     pub term: u64,
     /// The index of the last committed entry.
     pub committed: u64,
+    /// The term and index of the last entry that the node has. Of two, the greater has more.
+    pub log_end: Option<(u64, u64)>,
     pub members: Vec<MemberStatus>,
 }
 
@@ -96,7 +98,7 @@ pub enum Role {
 }
 
 impl Status {
-    pub(crate) fn of(group: Id, metrics: &Metrics, lease: Duration) -> Self {
+    pub(crate) fn of(group: Id, metrics: &Metrics, last: Option<LogId>, lease: Duration) -> Self {
         let membership = metrics.committed_membership_config.membership();
         let voters: BTreeSet<_> = membership.voter_ids().collect();
         let committed = metrics.local_committed.map_or(0, |id| id.index);
@@ -120,7 +122,8 @@ impl Status {
         let mut members: Vec<_> = membership.nodes().map(member).collect();
         members.sort_by(|a, b| a.address.cmp(&b.address));
         let leader = leader_address(metrics).cloned();
-        Self { group, leader, term: metrics.current_term, committed, members }
+        let log_end = last.map(|last| (last.leader_id.term, last.index));
+        Self { group, leader, term: metrics.current_term, committed, log_end, members }
     }
 
     pub(crate) fn has(&self, id: Id) -> bool {

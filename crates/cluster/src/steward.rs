@@ -7,9 +7,9 @@ use openraft::ChangeMembers;
 use openraft::errors::{ClientWriteError, RaftError};
 use tokio::time::sleep;
 
+use crate::handover::ask_to_hand_over;
 use crate::member::Member;
 use crate::orders::Denial;
-use crate::tenure::ask_to_hand_over;
 use crate::{Id, MemberStatus, Order, Role, Status, peer};
 
 type Change = ChangeMembers<u64, String>;

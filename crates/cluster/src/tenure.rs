@@ -1,30 +1,28 @@
 //! Leading. A tenure begins once everything in the log has been applied here, and ends with the
 //! lease, with any write that fails, or with a handover.
-//!
-//! Invariant: a tenure's entries are consecutive among the engine's entries in the log. Each is
-//! decided on the state that the last one left, so none may follow one that was lost.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
-use openraft::impls::ProgressResponder;
 use openraft::{Instant as _, ServerState};
-use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::{Mutex, mpsc};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use weirmq_access::Connection;
-use weirmq_engine::{Broker, Entry};
+use weirmq_engine::Broker;
 
+use crate::Error;
 use crate::fence::Fence;
 use crate::gate::{Leader, Route};
+use crate::handover::{Handover, hand_over, next_handover, successor};
 use crate::member::Member;
-use crate::orders::Denial;
-use crate::raft::{LogId, Metrics, Records};
+use crate::proposer::{Halt, Proposer};
+use crate::raft::Metrics;
 use crate::status::leader_address;
 use crate::stored::Standing;
-use crate::{Error, Id};
 
 /// What a leader serves with. To the broker, a new tenure is a restart.
 pub struct Tenure {
@@ -38,18 +36,6 @@ pub struct Tenure {
 type Served = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 pub type Service = dyn Fn(Tenure) -> BoxFuture<'static, Served> + Send + Sync;
-
-pub(crate) struct Handover {
-    /// `None` for whichever voter is furthest along.
-    to: Option<Id>,
-    done: oneshot::Sender<Result<(), Denial>>,
-}
-
-pub(crate) async fn ask_to_hand_over(member: &Member, to: Option<Id>) -> Result<(), Denial> {
-    let (done, outcome) = oneshot::channel();
-    _ = member.handovers.send(Handover { to, done }).await;
-    outcome.await.unwrap_or(Err(Denial::Elsewhere(None)))
-}
 
 /// Keeps the node's route true, and serves whenever it leads, until `stop`.
 pub(crate) async fn lead_or_follow(
@@ -67,7 +53,16 @@ pub(crate) async fn lead_or_follow(
         if lease_end(member, &metrics).is_some() {
             let mut handover = None;
             let leave = async { handover = next_handover(member, &mut asked, stop).await };
-            hold(member, metrics.current_term, proposing.clone(), serve, leave).await?;
+            match hold(member, metrics.current_term, proposing.clone(), serve, leave).await? {
+                Some(Halt::OwnDiskIsStuck) => {
+                    tracing::error!("no longer serving: this node's journal cannot be written");
+                    handover = handover.or(successor(member, None).map(|to| (to, None)));
+                }
+                Some(Halt::NoMajoritySyncs) => {
+                    tracing::error!("no longer serving: no majority is syncing what it is sent");
+                }
+                Some(Halt::Deposed) | None => {}
+            }
             if let Some((to, done)) = handover {
                 let outcome = hand_over(member, to).await;
                 done.map(|done| done.send(outcome));
@@ -99,7 +94,8 @@ pub(crate) async fn lead_or_follow(
 /// When this node's right to serve as leader ends, if it has one. A tenth is left for clocks that
 /// run at different rates.
 fn lease_end(member: &Member, metrics: &Metrics) -> Option<Instant> {
-    let (now, lease) = (Instant::now(), member.lease() * 9 / 10);
+    let promised = member.network.shortest_lease(metrics.membership_config.voter_ids());
+    let (now, lease) = (Instant::now(), promised * 9 / 10);
     let is_alone = metrics.membership_config.voter_ids().eq([member.id.0]);
     let heard = metrics.last_quorum_acked.map(|at| at.elapsed());
     let age = if is_alone { Duration::ZERO } else { heard? };
@@ -122,41 +118,6 @@ fn route(member: &Member, metrics: &Metrics) -> Route {
     }
 }
 
-type Done = Option<oneshot::Sender<Result<(), Denial>>>;
-
-/// Resolves when the tenure is to end in good order, with the successor if there is one.
-async fn next_handover(
-    member: &Member,
-    asked: &mut mpsc::Receiver<Handover>,
-    stop: &CancellationToken,
-) -> Option<(Id, Done)> {
-    let successor = |wanted: Option<Id>| {
-        let status = member.status();
-        let others = status.voters().filter(|voter| voter.id != member.id);
-        let fit =
-            others.filter(|v| v.reachable == Some(true) && wanted.is_none_or(|id| id == v.id));
-        fit.min_by_key(|voter| voter.lag).map(|voter| voter.id)
-    };
-    while let Some(Handover { to, done }) = stop.run_until_cancelled(asked.recv()).await.flatten() {
-        match successor(to) {
-            Some(to) => return Some((to, Some(done))),
-            None => _ = done.send(Err(Denial::Never("no such voter can be reached".into()))),
-        }
-    }
-    successor(None).map(|to| (to, None))
-}
-
-async fn hand_over(member: &Member, to: Id) -> Result<(), Denial> {
-    _ = member.raft.trigger().transfer_leader(to.0).await;
-    let mut changes = member.raft.server_metrics();
-    let led_by_another =
-        changes.wait_until(|now| now.current_leader.is_some_and(|id| id != now.id));
-    match timeout(2 * member.lease(), led_by_another).await {
-        Ok(Ok(now)) if now.current_leader == Some(to.0) => Ok(()),
-        _ => Err(Denial::Later("it did not take over in time".into())),
-    }
-}
-
 /// One tenure, until it is lost or `leave` resolves.
 async fn hold(
     member: &Member,
@@ -164,11 +125,11 @@ async fn hold(
     proposing: Arc<Mutex<()>>,
     serve: &Service,
     leave: impl Future<Output = ()>,
-) -> Result<(), Error> {
+) -> Result<Option<Halt>, Error> {
     let fence = Fence::closed();
     let outcome = tokio::select! {
         biased;
-        () = keep_lease(member, term, &fence) => Ok(()),
+        () = keep_lease(member, term, &fence) => Ok(None),
         outcome = serve_while_it_lasts(member, term, &fence, proposing, serve, leave) => outcome,
     };
     fence.close();
@@ -203,18 +164,26 @@ async fn serve_while_it_lasts(
     proposing: Arc<Mutex<()>>,
     serve: &Service,
     leave: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    // An earlier tenure's last entry may still be on its way. It comes before this blank one.
-    let turn = proposing.lock_owned().await;
-    let Ok(blank) = member.raft.write_blank().await else {
-        sleep(member.lease() / 12).await;
-        return Ok(());
+) -> Result<Option<Halt>, Error> {
+    member.node.set_route(Route::nowhere("the leader is waiting for a majority to sync its log"));
+    let beginning = async {
+        let turn = proposing.lock_owned().await;
+        let began = member.raft.write_blank().await.ok()?.log_id;
+        let broker = member.replica.lead().await;
+        let applied = Standing::decode(&member.replica.note())?.term;
+        (began.leader_id.term == term && applied == term)
+            .then(|| (broker, Proposer { member: member.clone(), began, _turn: turn }))
     };
-    let broker = member.replica.lead();
-    let applied = Standing::decode(&member.replica.note()).map(|standing| standing.term);
-    if blank.log_id.leader_id.term != term || applied != Some(term) {
-        return Ok(());
-    }
+    let mut leave = pin!(leave);
+    let begun = tokio::select! {
+        biased;
+        begun = beginning => begun,
+        () = &mut leave => return Ok(None),
+    };
+    let Some((broker, log)) = begun else {
+        sleep(member.lease() / 12).await;
+        return Ok(None);
+    };
 
     let (stop, (arrivals, connections)) = (CancellationToken::new(), mpsc::channel(1024));
     let _stop_with_the_tenure = stop.drop_guard_ref();
@@ -237,45 +206,14 @@ async fn serve_while_it_lasts(
             () = report_damage(member, &broker) => {}
         }
     };
-    let log = GroupLog { member: member.clone(), began: blank.log_id, _turn: turn };
-    _ = broker.ended().run_until_cancelled(broker.drive(log, until_done)).await;
-    served.map_err(Error::Service)
+    let driven = broker.ended().run_until_cancelled(broker.drive(log, until_done)).await;
+    served.map(|()| driven.and_then(Result::err)).map_err(Error::Service)
 }
 
 async fn report_damage(member: &Member, broker: &Broker) {
     while broker.damage().is_none() {
         sleep(member.lease() / 2).await;
     }
-    member.damage.send_replace(broker.damage());
+    member.network.damage.send_replace(broker.damage());
     std::future::pending().await
-}
-
-/// The group's log, as one tenure's engine sees it.
-struct GroupLog {
-    member: Member,
-    began: LogId,
-    _turn: OwnedMutexGuard<()>,
-}
-
-/// An entry may or may not have been committed, and no other may follow it.
-struct Deposed;
-
-impl weirmq_engine::Log for GroupLog {
-    type Error = Deposed;
-
-    const IS_LOCAL: bool = false;
-
-    async fn append(&mut self, entry: Entry) -> Result<(), Deposed> {
-        let mut bytes = Vec::new();
-        entry.encode(&mut bytes);
-        self.member.log.room().await;
-        let (responder, outcome) = ProgressResponder::complete_only();
-        let write = self.member.raft.write(Records { bytes: bytes.into() });
-        write.with_leader(self.began.leader_id).responder(responder).await.map_err(|_| Deposed)?;
-        outcome.await.map_err(|_| Deposed)?.map(drop).map_err(|_| Deposed)
-    }
-
-    async fn idle(&mut self) -> Result<(), Deposed> {
-        Ok(())
-    }
 }

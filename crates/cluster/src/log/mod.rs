@@ -63,6 +63,10 @@ impl Log {
         (Self(log.clone()), Scribe { log, jobs, journal, member_file })
     }
 
+    pub fn last(&self) -> Option<LogId> {
+        self.0.tail.lock().last()
+    }
+
     /// Waits while this node's disk is behind. The others can commit without it.
     pub async fn room(&self) {
         let limit = 2 * self.0.sizes.unsynced();

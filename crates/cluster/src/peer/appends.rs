@@ -59,7 +59,8 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     pub async fn open(target: &Target) -> io::Result<Self> {
-        let (stream, ()) = target.open(Purpose::Appends).await?;
+        let (stream, lease) = target.open(Purpose::Appends).await?;
+        target.network.known.lock().entry(target.id).or_default().lease = Some(lease);
         let (reader, writer) = tokio::io::split(stream);
         Ok(Self { reader: BufReader::new(reader), writer, owed: AtomicUsize::new(0) })
     }
@@ -139,7 +140,7 @@ impl Target {
 
 /// The follower's end.
 pub(super) async fn take(member: &Member, stream: &mut Connection) -> io::Result<()> {
-    frame::accept(stream, ()).await?;
+    frame::accept(stream, member.lease()).await?;
     let (reader, mut writer) = tokio::io::split(stream);
     let (requests, mut queue) = mpsc::channel(1);
     let reading = async move {

@@ -35,7 +35,7 @@ pub(crate) struct Network {
     pub lease: Duration,
     pub replica: Replica,
     pub faults: Faults,
-    /// Damage that has been found in a segment.
+    /// Damage that has been found in a segment. The log and the vote are still good.
     pub damage: watch::Sender<Option<String>>,
     pub known: Arc<Mutex<HashMap<Id, Known>>>,
 }
@@ -45,7 +45,17 @@ pub(crate) struct Network {
 pub(crate) struct Known {
     /// The last index that it said it had synced, and to which leader.
     pub(super) synced: Option<(Vote, u64)>,
+    /// For how long it elects no other after hearing from a leader.
+    pub(super) lease: Option<Duration>,
     is_failing: bool,
+}
+
+impl Network {
+    /// A leader can count only on what every voter promises, and their flags may differ.
+    pub fn shortest_lease(&self, voters: impl Iterator<Item = u64>) -> Duration {
+        let known = self.known.lock();
+        voters.filter_map(|id| known.get(&Id(id))?.lease).fold(self.lease, Duration::min)
+    }
 }
 
 /// One member, as another calls it.

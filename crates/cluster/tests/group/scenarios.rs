@@ -277,3 +277,75 @@ fn the_last_node_of_a_lost_group_keeps_what_it_had_synced() {
     (0..3).for_each(|host| world.start(host));
     world.check_every_copy();
 }
+
+#[test]
+fn a_leader_counts_on_no_longer_a_lease_than_its_voters_give() {
+    let mut world = World::group_of(3);
+    world.stop(0);
+    world.machines[0].lease = 4 * LEASE;
+    world.start(0);
+    world.until_whole();
+    world.pass(4 * LEASE);
+    world.wait(world.order(0, Order::Transfer(Some(address(0))))).unwrap();
+    world.until("it leads", |world| world.leader().is_some_and(|(host, _)| host == 0));
+    isolate(&world, 0);
+    world.pass(LEASE);
+    assert!(!trouble(&world, 0).is_empty());
+}
+
+#[test]
+fn a_group_whose_followers_cannot_write_says_so_and_can_be_stopped() {
+    let mut world = World::group_of(3);
+    let leader = world.until_whole();
+    let set_room = |world: &World, bytes| {
+        (1..3).for_each(|step| world.machines[(leader + step) % 3].disk.set_capacity(bytes));
+    };
+    set_room(&world, 0);
+    assert!(world.publish(leader, 1000) < 1000);
+    world.until("the reason", |world| trouble(world, leader).contains("majority to sync"));
+    world.stop(leader);
+    set_room(&world, 1 << 40);
+    world.start(leader);
+    world.check_every_copy();
+}
+
+#[test]
+fn a_follower_that_is_short_of_room_catches_up_once_it_has_some() {
+    let mut world = World::group_of(3);
+    let leader = world.until_whole();
+    let follower = (leader + 1) % 3;
+    world.stop(follower);
+    world.publish(leader, 150);
+    world.start(follower);
+    world.until("it is a member", |world| world.report(follower).unwrap().status.is_some());
+    // So it is full at every step of the transfer in turn.
+    let disk = world.machines[follower].disk.clone();
+    let mut room = disk.used();
+    world.until("it has caught up", |world| {
+        room += 128;
+        disk.set_capacity(room);
+        assert!(world.machines[follower].outcome.is_none(), "{}", world.describe());
+        world.is_whole()
+    });
+    disk.set_capacity(1 << 40);
+    world.check_every_copy();
+}
+
+#[test]
+fn a_survivor_shows_how_much_it_has_after_a_restart_and_detaches_though_damaged() {
+    let mut world = World::group_of(3);
+    let leader = world.until_whole();
+    world.publish(leader, 150);
+    world.pass(LEASE);
+    let log_end = |world: &World| world.report(leader).and_then(|report| report.status?.log_end);
+    let before = log_end(&world);
+    (0..3).for_each(|host| world.cut_power(host));
+    world.start(leader);
+    world.until("it has the same", |world| log_end(world) == before);
+    world.kill(leader);
+    let disk = world.machines[leader].disk.clone();
+    for name in disk.files().keys().filter(|name| name.contains("segment")) {
+        disk.tamper(name, |bytes| bytes[40] ^= 1);
+    }
+    world.outside.block_on(weirmq_cluster::detach(Arc::new(disk), settings())).unwrap();
+}

@@ -44,6 +44,7 @@ pub struct Machine {
     pub disk: SimDisk,
     pub wall: Duration,
     pub peers: Vec<Host>,
+    pub lease: Duration,
     pub process: Option<Process>,
     /// How its last process ended, if that was of its own accord.
     pub outcome: Option<Result<(), Error>>,
@@ -83,6 +84,7 @@ impl World {
             disk: SimDisk::new(seed + host as u64),
             wall: Duration::from_secs(1_800_000_000),
             peers: (0..group).chain([host]).collect(),
+            lease: LEASE,
             process: None,
             outcome: None,
         };
@@ -101,7 +103,7 @@ impl World {
         let machine = &mut self.machines[host];
         assert!(machine.process.is_none());
         let peers = machine.peers.iter().copied().map(address).collect();
-        let config = Config { address: address(host), peers, lease: LEASE };
+        let config = Config { address: address(host), peers, lease: machine.lease };
         let node = Node::new(config, Arc::new(net::From(self.net.clone(), host)));
         let (runtime, stop) = (runtime(), CancellationToken::new());
         let (listener, mut incoming) = mpsc::unbounded_channel();

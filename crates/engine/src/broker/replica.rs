@@ -7,7 +7,7 @@ use weirmq_store::disk::Disk;
 use weirmq_store::{Error, Index, JournalFiles, Note, Place, Result};
 
 use super::keeper::Keeper;
-use super::{Broker, Clock, Writer};
+use super::{Broker, Clock, Writer, blocking};
 use crate::{Engine, Settings, Signal};
 
 #[derive(Clone)]
@@ -43,7 +43,16 @@ impl Broker {
 impl Replica {
     /// Blocks while it reads `disk`.
     pub fn open(disk: Arc<dyn Disk>, settings: Settings) -> Result<Opened> {
-        let (engine, mut store) = Engine::open_replica(disk, settings)?;
+        Self::open_checking(disk, settings, true)
+    }
+
+    /// The same, though segments be damaged: this may be the last copy of the rest.
+    pub fn open_last_copy(disk: Arc<dyn Disk>, settings: Settings) -> Result<Opened> {
+        Self::open_checking(disk, settings, false)
+    }
+
+    fn open_checking(disk: Arc<dyn Disk>, settings: Settings, segments: bool) -> Result<Opened> {
+        let (engine, mut store) = Engine::open_replica(disk, settings, segments)?;
         store.checkpoints.number_at_random();
         let broker = Broker::new(engine, store.segments, Clock::start(&settings));
         let files = store.journal_files;
@@ -114,13 +123,19 @@ impl Replica {
 
     /// A broker to serve from, starting at what has been applied. Until [`Self::resign`], only
     /// entries that it has decided may be applied here.
-    pub fn lead(&self) -> Broker {
+    pub async fn lead(&self) -> Broker {
         let Broker(shared) = &self.broker;
-        self.broker.with(|engine, now| {
-            self.broker.resign();
-            let leading = Broker::new(engine.fork(now), shared.segments.clone(), shared.clock);
-            shared.leading.lock().insert(leading).clone()
-        })
+        // No checkpoint may be installed until the copy is there to hear of it.
+        let _keeper = self.keeper.lock().await;
+        let (mut engine, now) = self.broker.with(|engine, now| (engine.fork(), now));
+        // It takes as long as there are delays and retries, and heartbeats cannot wait.
+        let engine = blocking(move || {
+            engine.rebuild_queues(now);
+            engine
+        });
+        let leading = Broker::new(engine.await, shared.segments.clone(), shared.clock);
+        self.resign();
+        shared.leading.lock().insert(leading).clone()
     }
 
     /// Ends the broker that [`Self::lead`] gave, if there is one.

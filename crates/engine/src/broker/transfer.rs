@@ -1,6 +1,7 @@
 //! A replica's checkpoint, on its way to a member that has fallen behind.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use weirmq_store::{ArrivingSegment, CheckpointCopy, Result, SegmentId};
 
@@ -77,7 +78,18 @@ impl Replica {
         let state = self.restore(checkpoint.clone()).await?;
         let mut keeper = self.keeper().await?;
         self.resign();
-        let unused = keeper.on_disk(move |checkpoints, _| checkpoints.adopt(&checkpoint)).await?;
+        let unused = loop {
+            let checkpoint = checkpoint.clone();
+            match keeper.on_disk(move |checkpoints, _| checkpoints.adopt(&checkpoint)).await {
+                Err(error) if error.is_disk_full() && !self.broker.0.ended.is_cancelled() => {
+                    if !keeper.on_disk(|checkpoints, _| checkpoints.spend_reserve()).await? {
+                        tracing::error!("{error}; this node cannot catch up until there is room");
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                }
+                outcome => break outcome?,
+            }
+        };
         let readers = self.broker.with(|engine, _| engine.start_from(state, index, note));
         keeper.retired.push_back((readers, unused));
         Ok(())

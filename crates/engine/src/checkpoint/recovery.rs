@@ -13,7 +13,7 @@ impl Engine {
     /// Recovers a single node. If anything on `disk` is damaged, nothing is changed.
     pub fn open(disk: Arc<dyn Disk>, settings: Settings, now: Now) -> Result<(Self, Store)> {
         let dir = disk.path().into();
-        let (recovery, state) = read(disk, settings)?;
+        let (recovery, state) = read(disk, settings, true)?;
         if recovery.is_in_group() {
             return Err(Error::InGroup { dir });
         }
@@ -23,8 +23,12 @@ impl Engine {
     }
 
     /// Recovers a node that is in a group, or is about to be.
-    pub(crate) fn open_replica(disk: Arc<dyn Disk>, settings: Settings) -> Result<(Self, Store)> {
-        let (recovery, state) = read(disk, settings)?;
+    pub(crate) fn open_replica(
+        disk: Arc<dyn Disk>,
+        settings: Settings,
+        check_segments: bool,
+    ) -> Result<(Self, Store)> {
+        let (recovery, state) = read(disk, settings, check_segments)?;
         Self::resume(recovery, state, settings)
     }
 
@@ -36,12 +40,16 @@ impl Engine {
     }
 }
 
-fn read(disk: Arc<dyn Disk>, settings: Settings) -> Result<(Recovery, State)> {
+fn read(
+    disk: Arc<dyn Disk>,
+    settings: Settings,
+    check_segments: bool,
+) -> Result<(Recovery, State)> {
     let apply = |state: &mut State, entry: &[u8]| state.replay(entry, |_| {});
     let (recovery, state) = Recovery::replay(disk, settings.sizes, State::restore, apply)?;
     // All of a small backlog is checked now. The rest of a large one is checked as it is read, so
     // that start-up does not grow with it.
-    let mut budget = settings.sizes.journal();
+    let mut budget = if check_segments { settings.sizes.journal() } else { 0 };
     let extents = state.extents();
     recovery.check_places(&extents)?;
     for extent in extents {

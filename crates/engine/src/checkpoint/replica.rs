@@ -7,8 +7,8 @@ use std::sync::Weak;
 use weirmq_store::{Index, Journal, Note};
 
 use super::Written;
+use crate::Engine;
 use crate::state::State;
-use crate::{Engine, Now};
 
 impl Engine {
     /// Applies a committed entry. `None` if it does not fit the state.
@@ -33,12 +33,9 @@ impl Engine {
         readers
     }
 
-    /// A copy to serve from. To it, a change of leader is a restart.
-    pub(crate) fn fork(&self, now: Now) -> Self {
-        let (state, kept) = (self.state.clone(), self.housekeeping.clone());
-        let mut leading = Self::new(self.settings, state, Index::default(), kept);
-        leading.rebuild_queues(now);
-        leading
+    /// A copy to serve from, once it has rebuilt its queues as after a restart.
+    pub(crate) fn fork(&self) -> Self {
+        Self::new(self.settings, self.state.clone(), Index::default(), self.housekeeping.clone())
     }
 
     /// Has a fork use the checkpoint that `replica` has just installed.
