@@ -77,6 +77,7 @@ impl Member {
             replica: replica.clone(),
             faults: faults.clone(),
             damage: watch::Sender::new(None),
+            held_by_all: Arc::default(),
             known: Arc::default(),
         };
         let machine = Machine::new(replica.clone(), group, faults.clone());
@@ -162,7 +163,12 @@ impl Member {
                 trigger.snapshot().await.map_err(Error::raft)?;
                 told = checkpoint;
             }
-            let surplus = self.log.surplus(self.replica.health().is_err());
+            if let Some(members) = &metrics.replication {
+                let slowest = members.values().map(|matched| matched.map(|id| id.index)).min();
+                *self.network.held_by_all.lock() = slowest.flatten();
+            }
+            let held_by_all = *self.network.held_by_all.lock();
+            let surplus = self.log.surplus(self.replica.health().is_err()).max(held_by_all);
             let purgeable = surplus.min(metrics.snapshot.map(|id| id.index));
             if let Some(through) =
                 purgeable.filter(|_| purgeable > metrics.purged.map(|id| id.index))

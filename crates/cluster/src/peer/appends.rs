@@ -31,16 +31,17 @@ struct Head {
     vote: Vote,
     previous: Option<LogId>,
     committed: Option<LogId>,
+    held_by_all: Option<u64>,
     /// Each with its length in the body.
     entries: Vec<(LogId, usize)>,
 }
 
-fn encode(request: Request) -> (Head, Vec<Bytes>) {
+fn encode(request: Request, held_by_all: Option<u64>) -> (Head, Vec<Bytes>) {
     let body: Vec<_> = request.entries.iter().map(encode_entry).collect();
     let ids = request.entries.iter().map(|entry| entry.log_id);
     let entries = ids.zip(body.iter().map(Bytes::len)).collect();
     let Request { vote, prev_log_id: previous, leader_commit: committed, .. } = request;
-    (Head { vote, previous, committed, entries }, body)
+    (Head { vote, previous, committed, held_by_all, entries }, body)
 }
 
 fn decode(head: Head, mut body: Bytes) -> Option<Request> {
@@ -84,7 +85,7 @@ impl Pipeline {
             {
                 owed.fetch_add(1, Ordering::Relaxed);
                 room.send((request.vote, target.synced(request.vote)));
-                let (head, body) = encode(request);
+                let (head, body) = encode(request, *target.network.held_by_all.lock());
                 if let Err(error) = within(patience, frame::send(writer, &head, &body)).await {
                     return Some(Err(error));
                 }
@@ -146,7 +147,8 @@ pub(super) async fn take(member: &Member, stream: &mut Connection) -> io::Result
     let reading = async move {
         let mut reader = BufReader::new(reader);
         loop {
-            let (head, body) = frame::receive(&mut reader).await?;
+            let (head, body) = frame::receive::<Head>(&mut reader).await?;
+            *member.network.held_by_all.lock() = head.held_by_all;
             let request = decode(head, body).ok_or(io::Error::other("an entry is not valid"))?;
             if !request.entries.is_empty() {
                 member.log.room().await;

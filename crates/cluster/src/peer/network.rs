@@ -37,6 +37,8 @@ pub(crate) struct Network {
     pub faults: Faults,
     /// Damage that has been found in a segment. The log and the vote are still good.
     pub damage: watch::Sender<Option<String>>,
+    /// The last index that every member is known to have. The leader tells the others.
+    pub held_by_all: Arc<Mutex<Option<u64>>>,
     pub known: Arc<Mutex<HashMap<Id, Known>>>,
 }
 

@@ -349,3 +349,19 @@ fn a_survivor_shows_how_much_it_has_after_a_restart_and_detaches_though_damaged(
     }
     world.outside.block_on(weirmq_cluster::detach(Arc::new(disk), settings())).unwrap();
 }
+
+#[test]
+fn journal_is_kept_only_while_a_member_lacks_it() {
+    let mut world = World::group_of(3);
+    let leader = world.until_whole();
+    let (follower, absent) = ((leader + 1) % 3, (leader + 2) % 3);
+    let journal_files = |world: &World, host: Host| {
+        world.machines[host].disk.files().keys().filter(|name| name.contains("journal")).count()
+    };
+    world.stop(absent);
+    world.publish(leader, 100);
+    world.pass(Duration::from_secs(10));
+    assert!(journal_files(&world, leader) > 10 && journal_files(&world, follower) > 10);
+    world.start(absent);
+    world.until("it is let go", |world| (0..3).all(|host| journal_files(world, host) <= 2));
+}
