@@ -25,6 +25,11 @@ impl Offsets {
         std::iter::once(0..Offset::MAX).collect()
     }
 
+    /// From its first to the end of its last.
+    pub(crate) fn bounds(&self) -> Range<Offset> {
+        self.0.first().zip(self.0.last()).map_or(0..0, |(first, last)| first.start..last.end)
+    }
+
     pub fn within(&self, offsets: Range<Offset>) -> impl Iterator<Item = Range<Offset>> {
         let first = self.0.partition_point(|range| range.end <= offsets.start);
         let ranges = self.0[first..].iter().take_while(move |range| range.start < offsets.end);

@@ -9,7 +9,8 @@ use weirmq_store::codec::{self, Reader};
 use crate::Pattern;
 use crate::record::{decode_flag, decode_name};
 use crate::rules::{
-    ChannelRules, DeadLetterExchange, Overflow, Retention, millis, optional, put_optional,
+    Caps, ChannelRules, DeadLetterExchange, Overflow, Retention, least, millis, optional,
+    put_optional,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -179,10 +180,6 @@ impl Applied {
     }
 }
 
-fn least<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
-    a.into_iter().chain(b).min()
-}
-
 impl Limits {
     fn fill_from(&mut self, other: &Self) {
         *self = Self {
@@ -198,7 +195,8 @@ impl Limits {
     }
 
     /// What is in force on a channel that has rules of its own: the stricter of two limits, and
-    /// its own choice of what happens at them.
+    /// its own choice of what happens at them. A cap that refuses by default is left out where the
+    /// channel's own cap drops, or it would drop too: see `Channel::refusing_caps`.
     pub(crate) fn over(&self, own: &ChannelRules) -> ChannelRules {
         let exchange = match &self.dead_letter {
             Some(DeadLetter::Exchange(exchange)) => Some(exchange.clone()),
@@ -212,16 +210,26 @@ impl Limits {
             }
             None => Overflow::DropHead,
         };
+        let Caps { length: max_length, bytes: max_bytes } =
+            if self.refuses() && overflow == Overflow::DropHead {
+                own.caps()
+            } else {
+                own.caps().least(self.caps())
+            };
         ChannelRules {
             ttl: least(own.ttl, self.ttl),
             unused_ttl: least(own.unused_ttl, self.unused_ttl),
-            max_length: least(own.max_length, self.max_length),
-            max_bytes: least(own.max_bytes, self.max_bytes),
+            max_length,
+            max_bytes,
             max_attempts: least(own.max_attempts, self.max_attempts),
             dead_letter: own.dead_letter.clone().or(exchange),
             overflow,
             ..own.clone()
         }
+    }
+
+    pub(crate) fn caps(&self) -> Caps {
+        Caps { length: self.max_length, bytes: self.max_bytes }
     }
 
     /// Whether it has a cap at which publishes are refused.

@@ -55,21 +55,32 @@ impl Span {
     }
 }
 
-/// Moves the messages that are `wanted` from `line` to `taken`.
-fn remove_from(line: &mut VecDeque<Span>, wanted: &Offsets, taken: &mut Vec<Span>) {
-    let mut at = 0;
-    while let Some(&span) = line.get(at) {
-        at += 1;
-        let Some(part) = wanted.within(span.offsets()).next() else { continue };
-        taken.push(span.cut_to(part.clone()));
-        at -= 1;
-        line.remove(at);
-        for rest in [part.end..span.end, span.start..part.start] {
-            if !rest.is_empty() {
-                line.insert(at, span.cut_to(rest));
-            }
-        }
+/// Moves the messages that are `wanted` from these places in `line` to `taken`.
+fn remove_from(
+    line: &mut VecDeque<Span>,
+    places: Range<usize>,
+    wanted: &Offsets,
+    taken: &mut Vec<Span>,
+) {
+    let (before, mut left) = (taken.len(), Vec::new());
+    for span in line.range(places.clone()) {
+        taken.extend(wanted.within(span.offsets()).map(|part| span.cut_to(part)));
+        left.extend(wanted.gaps(span.offsets()).map(|rest| span.cut_to(rest)));
     }
+    if taken.len() == before {
+        return;
+    }
+    // In place as far as they go, since each insertion moves the rest of the line.
+    let mut at = places.start;
+    for span in left {
+        if at < places.end {
+            line[at] = span
+        } else {
+            line.insert(at, span)
+        }
+        at += 1;
+    }
+    line.drain(at.min(places.end)..places.end);
 }
 
 /// A span, packed: there can be millions.
@@ -362,9 +373,15 @@ impl Queue {
     /// Removes those of the ready messages that are wanted.
     pub fn remove_ready(&mut self, wanted: &Offsets) -> Vec<Span> {
         let mut taken = Vec::new();
-        for line in self.urgent.values_mut().chain([&mut self.fresh, &mut self.returned]) {
-            remove_from(line, wanted, &mut taken);
+        // A redrive comes here for each dead letter, so lines that are in order are bisected.
+        let Range { start, end } = wanted.bounds();
+        for line in self.urgent.values_mut().chain([&mut self.fresh]) {
+            let first = line.partition_point(|span| span.end <= start);
+            let places = first..line.partition_point(|span| span.start < end).max(first);
+            remove_from(line, places, wanted, &mut taken);
         }
+        let all = 0..self.returned.len();
+        remove_from(&mut self.returned, all, wanted, &mut taken);
         self.urgent.retain(|_, line| !line.is_empty());
         self.ready -= taken.iter().map(|span| span.count()).sum::<u64>();
         self.scale = None;
@@ -374,7 +391,8 @@ impl Queue {
     /// The same for delayed ones.
     pub fn remove_delayed(&mut self, wanted: &Offsets) -> Vec<Span> {
         let (mut taken, mut touched) = (Vec::new(), Vec::new());
-        remove_from(&mut self.due, wanted, &mut taken);
+        let all = 0..self.due.len();
+        remove_from(&mut self.due, all, wanted, &mut taken);
         self.delayed -= taken.iter().map(|span| span.count()).sum::<u64>();
         self.delays.retain(|Reverse(delay)| {
             let is_touched = wanted.within(delay.span().offsets()).next().is_some();

@@ -166,7 +166,36 @@ impl Overflow {
     }
 }
 
+/// The most ready messages, and the most bytes of their bodies.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Caps {
+    pub length: Option<u64>,
+    pub bytes: Option<u64>,
+}
+
+pub(crate) fn least<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+    a.into_iter().chain(b).min()
+}
+
+impl Caps {
+    pub fn least(self, other: Self) -> Self {
+        Self { length: least(self.length, other.length), bytes: least(self.bytes, other.bytes) }
+    }
+
+    /// Those that are reached before `other`'s of the same kind.
+    pub fn below(self, other: Self) -> Self {
+        let below = |own: Option<u64>, other: Option<u64>| {
+            own.filter(|&own| other.is_none_or(|other| own < other))
+        };
+        Self { length: below(self.length, other.length), bytes: below(self.bytes, other.bytes) }
+    }
+}
+
 impl ChannelRules {
+    pub(crate) fn caps(&self) -> Caps {
+        Caps { length: self.max_length, bytes: self.max_bytes }
+    }
+
     /// Whether it has a cap at which publishes are refused.
     pub(crate) fn refuses(&self) -> bool {
         self.overflow != Overflow::DropHead && self.max_length.or(self.max_bytes).is_some()

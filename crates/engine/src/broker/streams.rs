@@ -63,7 +63,7 @@ impl Broker {
                 let cutoff = now.saturating_sub(age.as_nanos().try_into().unwrap_or(u64::MAX));
                 let time = match known.get(&topic) {
                     Some(&time) if time >= cutoff => Ok(Some(time)),
-                    _ => self.trim_before(topic, cutoff).await,
+                    _ => self.trim_before(topic, cutoff, age).await,
                 };
                 // A stream that cannot be read has been reported, and is left for one more age.
                 oldest.insert(topic, time.ok().flatten().unwrap_or(now));
@@ -72,9 +72,14 @@ impl Broker {
     }
 
     /// Returns the time of the oldest message that is left.
-    async fn trim_before(&self, topic: TopicId, time: u64) -> Result<Option<u64>, ReadError> {
+    async fn trim_before(
+        &self,
+        topic: TopicId,
+        time: u64,
+        age: Duration,
+    ) -> Result<Option<u64>, ReadError> {
         let below = self.seek(topic, time).await?;
-        self.with(|engine, _| engine.trim(topic, below));
+        self.with(|engine, _| engine.trim_aged(topic, below, age));
         self.time_at(topic, below).await
     }
 }

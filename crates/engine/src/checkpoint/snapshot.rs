@@ -173,7 +173,7 @@ impl TopicSnapshot {
         writer: &mut SegmentWriter,
         reader: &SegmentReader,
     ) -> Result<Vec<Extent>> {
-        writer.weigh(self.state.channels.values().any(|channel| channel.rules.max_bytes.is_some()));
+        writer.weigh(self.state.channels.values().any(|channel| channel.caps().bytes.is_some()));
         let keep = |writer: &mut SegmentWriter, first: Offset, run: &Run| {
             let parts = needed.within(first..first + run.count());
             parts

@@ -39,8 +39,7 @@ impl Engine {
 
     /// `None` unless the channel refuses messages when it is full.
     pub(super) fn refusal_room(&self, channel: ChannelId) -> Option<Want> {
-        self.rules(channel).filter(|rules| rules.refuses())?;
-        self.room(channel)
+        self.room(channel, self.state.channel(channel)?.refusing_caps()?)
     }
 
     /// The room under each cap that a publish meets: a channel's, or the topic's own backlog's.

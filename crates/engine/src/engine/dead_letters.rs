@@ -123,9 +123,13 @@ impl Engine {
         priority: u8,
         now: Now,
     ) -> Option<()> {
+        self.put(Some(channel), to, run, label, priority, now)?;
+        self.note_dead_in(channel, to)
+    }
+
+    pub(super) fn note_dead_in(&mut self, channel: ChannelId, to: TopicId) -> Option<()> {
         /// An exchange may fan dead letters out to any number. Redrive can still be told of the rest.
         const MOST_REMEMBERED: usize = 16;
-        self.put(Some(channel), to, run, label, priority, now)?;
         let known = &self.state.channel(channel)?.dead_in;
         if to != channel.topic && !known.contains(&to) {
             let present = known.iter().copied().filter(|id| self.state.topics.contains_key(id));

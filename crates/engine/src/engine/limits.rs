@@ -12,7 +12,7 @@ use crate::Now;
 use crate::ids::{ChannelId, Offset};
 use crate::queue::{Queue, Want};
 use crate::record::Record;
-use crate::rules::{ChannelRules, Label, Overflow};
+use crate::rules::{Caps, ChannelRules, Label, Overflow};
 use crate::state::Place;
 use crate::time::Deadline;
 
@@ -55,8 +55,9 @@ impl Engine {
     /// Call it when the line has grown, or its head has changed.
     pub(super) fn enforce(&mut self, channel: ChannelId) -> Option<()> {
         let queue = self.queues.get_mut(&channel).filter(|queue| queue.ready() > 0)?;
-        let rules = &self.state.channel(channel)?.rules;
-        if rules.max_bytes.is_some() {
+        let state = self.state.channel(channel)?;
+        let rules = &state.rules;
+        if state.caps().bytes.is_some() {
             queue.weigh(&self.state.topics[&channel.topic].messages);
         }
         let watches = rules.ttl.is_some()
@@ -77,26 +78,21 @@ impl Engine {
         let coming = queue.admitted..topic.messages.end();
         let coming = Some(coming).filter(|coming| uncommitted && !coming.is_empty());
         let count = queue.ready() + coming.as_ref().map_or(0, |coming| coming.end - coming.start);
-        let bytes = topic.channels[&id.number].rules.max_bytes.map_or(0, |_| {
+        let bytes = topic.channels[&id.number].caps().bytes.map_or(0, |_| {
             let messages = &topic.messages;
             queue.weight(messages) + coming.map_or(0, |coming| messages.body_bytes(coming))
         });
         Some(Want { count, bytes })
     }
 
-    pub(super) fn room(&self, channel: ChannelId) -> Option<Want> {
-        let (rules, length) = (self.rules(channel)?, self.length(channel, true)?);
+    pub(super) fn room(&self, channel: ChannelId, caps: Caps) -> Option<Want> {
+        let length = self.length(channel, true)?;
         // What waiting consumers have room for will never be ready.
         let waiting = self.queues.get(&channel).filter(|queue| queue.ready() == 0).into_iter();
         let rooms =
             waiting.flat_map(|queue| &queue.waiting).filter_map(|id| self.consumers.get(id));
         let awaited = rooms.fold(0u64, |sum, consumer| sum.saturating_add(consumer.room()));
-        Some(
-            length.left_of(
-                rules.max_length.map(|most| most.saturating_add(awaited)),
-                rules.max_bytes,
-            ),
-        )
+        Some(length.left_of(caps.length.map(|most| most.saturating_add(awaited)), caps.bytes))
     }
 
     fn drop_head(&mut self, channel: ChannelId) -> Option<()> {

@@ -3,7 +3,7 @@
 //! Names are matched only when a policy changes or something is created. What a topic or channel
 //! gets from its policies is a record of its own, so messages meet no pattern.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Engine, Urgency};
@@ -28,12 +28,27 @@ impl Engine {
 
     /// With no `policy`, deletes it. It takes effect at once, on waiting messages too.
     pub fn set_policy(&mut self, namespace: &str, name: &str, policy: Option<Policy>, now: Now) {
-        if self.policy(namespace, name).map(|old| &**old) == policy.as_ref() {
-            return;
+        self.set_policies([(namespace, name, policy)], now);
+    }
+
+    /// All are in place before any takes effect, so nothing is dropped under one that another
+    /// overrides.
+    pub fn set_policies<'a>(
+        &mut self,
+        all: impl IntoIterator<Item = (&'a str, &'a str, Option<Policy>)>,
+        now: Now,
+    ) {
+        let mut changed = BTreeSet::new();
+        for (namespace, name, policy) in all {
+            if self.policy(namespace, name).map(|old| &**old) != policy.as_ref() {
+                changed.insert(namespace);
+                let (namespace, name, policy) =
+                    (namespace.into(), name.into(), policy.map(Arc::new));
+                self.decide(Record::Policy { namespace, name, policy }, Urgency::Now);
+            }
         }
-        let (name, policy) = (name.into(), policy.map(Arc::new));
-        self.decide(Record::Policy { namespace: namespace.into(), name, policy }, Urgency::Now);
-        for topic in self.state.names(namespace).values().copied().collect::<Vec<_>>() {
+        let topics = changed.into_iter().flat_map(|namespace| self.state.names(namespace).values());
+        for topic in topics.copied().collect::<Vec<_>>() {
             self.govern_topic(topic);
             for channel in self.channels_of(topic) {
                 self.govern_channel(channel, now);

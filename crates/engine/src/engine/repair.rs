@@ -1,6 +1,7 @@
 //! What an operator does about messages: drops or buries them, brings dead ones back, and has
 //! finished ones delivered again. A reply to any of these waits for [`Engine::sync_point`].
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ use crate::{Deliveries, Delivery, Now};
 pub struct Redrive {
     /// Only those that died on this channel.
     pub origin: Option<ChannelId>,
+    /// The topics that they may go to, unless all.
+    pub allowed: Option<HashSet<TopicId>>,
     pub offsets: Offsets,
     pub limit: u64,
     pub redriven: u64,
@@ -32,7 +35,15 @@ pub struct Redrive {
 impl Default for Redrive {
     fn default() -> Self {
         let offsets = Offsets::all();
-        Self { origin: None, offsets, limit: u64::MAX, redriven: 0, left: 0, why: None }
+        Self {
+            origin: None,
+            allowed: None,
+            offsets,
+            limit: u64::MAX,
+            redriven: 0,
+            left: 0,
+            why: None,
+        }
     }
 }
 
@@ -56,9 +67,15 @@ impl Engine {
         self.withdraw(channel, offsets, Self::finish)
     }
 
-    /// Whether the channel's dead letters have somewhere to go.
-    pub fn keeps_dead_letters(&self, channel: ChannelId) -> bool {
-        self.state.channel(channel).is_some_and(|channel| channel.keeps_dead_letters())
+    /// Whether the channel's dead letters have somewhere to go: a topic, or an exchange that is
+    /// there and leads somewhere.
+    pub fn keeps_dead_letters(&self, id: ChannelId) -> bool {
+        let Some(channel) = self.state.channel(id) else { return false };
+        let Some(to) = &channel.rules.dead_letter else { return channel.keeps_dead_letters() };
+        let namespace = &self.state.topics[&id.topic].namespace;
+        to.name.is_empty()
+            || self.is_exchange_used(namespace, &to.name)
+            || self.exchange(namespace, &to.name).is_some_and(|spec| spec.alternate.is_some())
     }
 
     /// Treats these messages as if a consumer had rejected them, and counts them.
@@ -120,6 +137,14 @@ impl Engine {
                     continue;
                 };
                 match origin {
+                    Some(to)
+                        if job.allowed.as_ref().is_some_and(|all| !all.contains(&to.topic)) =>
+                    {
+                        job.leave(
+                            count,
+                            "it takes the right to write to the topic that some came from",
+                        )
+                    }
                     Some(to) => _ = self.return_dead(from, to, &part, job, now),
                     None if label.cause.is_none() => {
                         job.leave(count, "some messages are not dead letters")
@@ -143,8 +168,8 @@ impl Engine {
             job.leave(dead.run.count(), paused);
             return None;
         }
-        let room = self.refusal_room(to);
-        let fitting = room.map_or(dead.run.count(), |room| room.fitting(&dead.run));
+        // Under a cap that drops, they would push out messages that have never failed.
+        let fitting = self.room(to, self.state.channel(to)?.caps())?.fitting(&dead.run);
         job.leave(dead.run.count() - fitting, self.full(to.topic, Some(to)));
 
         // The rules that it had from its publisher hold again.
@@ -194,6 +219,10 @@ impl Engine {
         label: Label,
         now: Now,
     ) {
+        // Dead letters from another node can then be found from their channel here.
+        if let Some(origin) = self.origin(channel.topic, &label) {
+            self.note_dead_in(origin, channel.topic);
+        }
         self.topics.entry(channel.topic).or_default().count_all(runs);
         let offsets = self.push(channel.topic, runs.take(), Due::after(now, delay), label, now);
         if !offsets.is_empty() {

@@ -116,10 +116,15 @@ impl Engine {
         }
     }
 
-    /// Drops what retention has kept below this offset.
-    pub fn trim(&mut self, topic: TopicId, below: Offset) -> Option<()> {
-        // Its policy may have gone since the offset was chosen.
-        let state = self.state.topics.get(&topic).filter(|state| state.shelf_life().is_some())?;
+    /// Drops what is kept below an offset that was found to be this old, unless the topic's limit of
+    /// age has changed during the search.
+    pub fn trim_aged(&mut self, topic: TopicId, below: Offset, age: Duration) -> Option<()> {
+        self.state.topics.get(&topic)?.shelf_life().filter(|kept| kept.age == Some(age))?;
+        self.trim(topic, below)
+    }
+
+    fn trim(&mut self, topic: TopicId, below: Offset) -> Option<()> {
+        let state = self.state.topics.get(&topic)?;
         let below = below.min(self.topics.get(&topic)?.committed);
         let record = match &state.history {
             Some(history) => (below > history.from).then_some(Record::Forget { topic, below }),

@@ -13,7 +13,7 @@ use crate::ids::{MessageId, Offset, TopicId};
 use crate::offsets::Offsets;
 use crate::policy::{DeadLetter, Limits};
 use crate::record::{Lifetime, Mark, Record};
-use crate::rules::{ChannelRules, Label, Retention};
+use crate::rules::{Caps, ChannelRules, Label, Retention};
 use crate::time::Due;
 
 #[derive(Clone)]
@@ -96,6 +96,20 @@ impl Channel {
             Some(DeadLetter::Topic(name)) if self.rules.dead_letter.is_none() => Some(name),
             _ => None,
         }
+    }
+
+    /// The tightest, whatever happens at them.
+    pub fn caps(&self) -> Caps {
+        self.limits.iter().fold(self.rules.caps(), |caps, limits| caps.least(limits.caps()))
+    }
+
+    /// Those at which publishes are refused. A policy's may stand beside a queue's own that drops.
+    pub fn refusing_caps(&self) -> Option<Caps> {
+        let caps = match self.rules.refuses() {
+            true => self.rules.caps(),
+            false => self.limits.as_ref()?.caps().below(self.rules.caps()),
+        };
+        (caps != Caps::default()).then_some(caps)
     }
 
     pub fn keeps_dead_letters(&self) -> bool {
@@ -322,7 +336,7 @@ impl Topic {
 
     pub(super) fn note_caps(&mut self) {
         self.may_refuse = self.limits.as_ref().is_some_and(|limits| limits.refuses())
-            || self.channels.values().any(|channel| channel.rules.refuses());
+            || self.channels.values().any(|channel| channel.refusing_caps().is_some());
     }
 
     /// Starts or ends its history. One starts with the messages that no channel has touched, so they

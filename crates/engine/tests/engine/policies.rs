@@ -385,3 +385,82 @@ fn a_draining_node_refuses_messages_and_counts_those_that_are_left() {
     node.drain("orders", "billing");
     assert_eq!(node.engine.undelivered(), 1);
 }
+
+#[test]
+fn a_cap_that_refuses_drops_nothing_from_a_queue_whose_own_cap_does() {
+    let bytes = |most| Limits { max_bytes: Some(most), ..Limits::default() };
+    for (max_length, max_bytes, cap) in
+        [(Some(9), None, length(2)), (None, Some(9), length(2)), (Some(9), None, bytes(2))]
+    {
+        let mut node = Node::new();
+        let queue = node.channel("q", "default");
+        let own = ChannelRules { max_length, max_bytes, ..Default::default() };
+        node.engine.set_rules(queue, own, node.now);
+        node.publish("q", ["a", "b", "c"]);
+        node.set_policy("p", "*", "*", 0, cap);
+        node.checkpoint();
+        node.cut_power_and_restart();
+        assert!(node.try_publish("q", &["d"]).unwrap_err().contains("is full"));
+
+        // The queue's own is now the stricter, and goes on dropping.
+        node.set_policy("p", "*", "*", 0, Limits { max_length: Some(99), ..bytes(99) });
+        assert_eq!(node.shown(queue, View::All), ["a", "b", "c"]);
+        node.try_publish("q", &["d"; 7]).unwrap();
+        assert_eq!(node.shown(queue, View::All)[..2], ["b", "c"]);
+    }
+}
+
+#[test]
+fn a_redrive_pushes_nothing_out_of_a_channel_that_drops_its_oldest() {
+    let mut node = Node::new();
+    let overflow = Some(Overflow::DropHead);
+    node.set_policy(
+        "p",
+        "q",
+        "*",
+        0,
+        Limits { max_length: Some(2), overflow, ..attempts(1, "dead") },
+    );
+    let queue = node.channel("q", "default");
+    node.publish("q", ["a", "b"]);
+    node.engine.reject(queue, &only(0..2));
+    node.rest(SECOND);
+    node.publish("q", ["new"]);
+    let job = node.redrive("dead", Redrive::default());
+    assert_eq!((job.redriven, job.left), (1, 1));
+    assert_eq!(node.shown(queue, View::All), ["new", "a"]);
+}
+
+#[test]
+fn a_search_by_age_drops_nothing_once_its_limit_has_changed() {
+    let mut node = Node::new();
+    let retention = Some(Retention { age: Some(SECOND), ..Retention::default() });
+    node.set_policy("p", "t", "*", 0, Limits { retention, ..Limits::default() });
+    node.publish("t", ["a"]);
+    let (topic, age) = node.engine.trim_streams()[0];
+    for (limits, left) in [(length(9), 1), (Limits { ttl: Some(age), ..length(9) }, 0)] {
+        node.set_policy("p", "t", "*", 0, limits);
+        node.engine.trim_aged(topic, 1, age);
+        assert_eq!(node.waiting("t").len(), left);
+    }
+}
+
+#[test]
+fn discarding_takes_just_what_is_named_however_the_line_is_cut_up() {
+    let (mut node, mut rng) = (Node::new(), fastrand::Rng::with_seed(1));
+    let queue = node.channel("q", "default");
+    node.publish("q", ["x"; 300]);
+    let mut left: Vec<Offset> = (0..300).collect();
+    for _ in 0..25 {
+        let mut range = |_| {
+            let start = rng.u64(..300);
+            start..start + rng.u64(..6)
+        };
+        let (ranges, before): (Vec<_>, _) = ((0..3).map(&mut range).collect(), left.len());
+        left.retain(|offset| !ranges.iter().any(|range| range.contains(offset)));
+        assert_eq!(node.engine.discard(queue, &Offsets::new(ranges)), (before - left.len()) as u64);
+    }
+    node.commit();
+    assert_eq!(node.drain("q", "default").len(), left.len());
+    assert_eq!(node.engine.unfinished(queue), 0);
+}

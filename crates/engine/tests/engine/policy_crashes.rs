@@ -249,7 +249,9 @@ impl<'a> Life<'a> {
             let origin = self.world.rng.bool().then_some(self.channels[channel]);
             let mut job = Redrive { origin, limit: self.world.rng.u64(1..9), ..Redrive::default() };
             engine.redrive(self.dead, &mut dead, &mut job, *now);
-            ensure!(job.left == 0, "{:?}", job.why);
+            let is_capped = self.model.limits.as_ref().is_some_and(|l| l.max_length.is_some());
+            let is_full = is_capped && job.why.as_ref().is_some_and(|why| why.contains("is full"));
+            ensure!(job.left == 0 || is_full, "{:?}", job.why);
             return Ok(());
         }
         let want = Want { count: 8, bytes: 20_000 };
