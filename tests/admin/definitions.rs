@@ -128,3 +128,31 @@ fn a_file_with_one_fault_changes_nothing() {
     weir.operate("definitions import absent.json").fails_with("cannot read absent.json");
     assert_eq!(weir.api("GET definitions", ""), before);
 }
+
+#[test]
+fn an_import_drops_nothing_under_a_setting_that_the_same_file_overrides() {
+    let weir = Weir::start();
+    weir.api("POST channel?topic=old&channel=default", "");
+    ["old", "new"]
+        .into_iter()
+        .for_each(|topic| _ = weir.post(&format!("/mpub?topic={topic}"), "a\nb"));
+    let file = json!({
+        "queues": [{"name": "new", "arguments": {"x-overflow": "reject-publish"}}],
+        "policies": [
+            {"name": "all", "pattern": ".*", "definition": {"max-length": 1}},
+            {"name": "big", "pattern": "^old$", "priority": 1, "definition": {"max-length": 9}},
+        ],
+    });
+    weir.api("POST definitions", file);
+    assert_eq!([weir.owed("old", "default"), weir.owed("new", "default")], [Some(2); 2]);
+}
+
+#[test]
+fn a_policy_that_only_shields_queues_from_another_gets_a_warning() {
+    let file = json!({"policies": [
+        {"name": "all", "pattern": ".*", "definition": {"message-ttl": 1}},
+        {"name": "keep", "pattern": "^keep", "priority": 1, "definition": {"queue-mode": "lazy"}},
+    ]});
+    let report = Weir::start().api("POST definitions?dry_run=true", file);
+    assert!(report["warnings"].to_string().contains("where policies overlap"));
+}

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Weir, wait_until};
+use crate::support::{Weir, http_as, wait_until};
 
 #[test]
 fn a_drain_outlasts_a_restart_and_ends_when_consumers_have_everything() {
@@ -39,7 +39,9 @@ fn each_channels_messages_move_to_its_namesake_with_their_delays_and_deaths() {
     old.post("/mpub?topic=unread", (0..2500).map(|n| format!("{n}\n")).collect::<String>());
     let _idle = old.subscribe("t", "a", 0);
 
-    old.operate("drain --to 127.0.0.1:1").fails_with("nothing was changed");
+    old.operate(&format!("drain --to {}", new.http)).fails_with("nothing was changed");
+    old.operate(&format!("drain --to {} --tls-insecure-skip-verify", new.admin))
+        .fails_with(&format!("https://{}", new.admin));
     assert_eq!(
         old.operate(&format!("drain --to {}", new.admin)).succeeds(),
         "draining; 0 messages left\n"
@@ -47,7 +49,7 @@ fn each_channels_messages_move_to_its_namesake_with_their_delays_and_deaths() {
     assert_eq!(old.listed("channels", "paused"), [false; 3]);
     assert_eq!(new.listed("messages?topic=t&channel=a", "state"), ["ready", "delayed"]);
     assert_eq!(new.listed("messages?topic=t&channel=a&limit=1", "headers"), [json!({"n": 1})]);
-    assert_eq!(new.api("POST redrive?from=t.b.dead", "")["redriven"], 1);
+    assert_eq!(new.api("POST redrive?topic=t&channel=b", "")["redriven"], 1);
     assert_eq!(new.listed("messages?topic=t&channel=b", "body"), ["later", "one"]);
     assert!(
         new.subscribe("unread", "c", 2500)
@@ -55,4 +57,17 @@ fn each_channels_messages_move_to_its_namesake_with_their_delays_and_deaths() {
             .into_iter()
             .eq((0..2500).map(|n| n.to_string()))
     );
+}
+
+#[test]
+fn a_backlog_that_the_other_node_refuses_still_goes_to_its_first_channel() {
+    let (old, new) = (Weir::start(), Weir::guarded(&[]));
+    let reader = json!({"password": "open-sesame", "grants": [{"right": "read", "pattern": "*"}]});
+    let body = reader.to_string();
+    let made = http_as(&new.secret, &new.admin, "PUT", "/api/v1/user?name=ann", body.as_bytes());
+    assert_eq!(made.status, 200);
+    old.publish("t", "a");
+    old.operate(&format!("drain --to http://ann:open-sesame@{}", new.admin))
+        .fails_with("cannot move topic t");
+    assert_eq!(old.subscribe("t", "c", 1).consume(1), ["a"]);
 }

@@ -1,8 +1,8 @@
 //! Policies and repairs, as NSQ's clients meet them.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{Frame, Weir, wait_until};
+use crate::support::{Frame, Weir, http_as, wait_until};
 
 #[test]
 fn a_poison_message_is_found_dead_lettered_and_redriven_across_a_kill() {
@@ -138,4 +138,64 @@ fn bodies_are_shown_as_text_or_base64_and_cut_between_characters() {
     assert_eq!(json!([bytes["body_base64"], bytes["state"]]), json!(["/wA=", "delayed"]));
     assert_eq!(weir.operate("purge t c --offsets 1").succeeds(), "dropped 1 message\n");
     assert_eq!(weir.subscribe("t", "c", 1).message().attempts, 1);
+}
+
+#[test]
+fn nothing_is_buried_into_an_exchange_that_leads_nowhere() {
+    let weir = Weir::start();
+    weir.api("PUT policy?name=p", json!({"topic": "t", "dead_letter_exchange": "x"}));
+    for topic in ["t", "dead"] {
+        weir.api(&format!("POST channel?topic={topic}&channel=default"), "");
+    }
+    weir.publish("t", "a");
+    let bury = "POST bury?topic=t&channel=default&offsets=0";
+    for (request, body) in [
+        ("POST exchange?exchange=x", json!({"kind": "fanout"})),
+        ("POST binding", json!({"source": "x", "destination": "dead"})),
+    ] {
+        assert_eq!(weir.ask(bury, "").error(), "409 NO_DEAD_LETTER");
+        weir.api(request, body);
+    }
+    weir.api(bury, "");
+    wait_until("it is dead", || weir.owed("dead", "default") == Some(1));
+}
+
+#[test]
+fn a_redrive_takes_rights_at_both_ends() {
+    let weir = Weir::guarded(&[]);
+    let ask = |secret: &str, request: &str, body: Value| {
+        let (method, path) = request.split_once(' ').unwrap();
+        http_as(
+            secret,
+            &weir.admin,
+            method,
+            &format!("/api/v1/{path}"),
+            body.to_string().as_bytes(),
+        )
+    };
+    let set_up = |request: &str, body| assert_eq!(ask(&weir.secret, request, body).status, 200);
+    set_up("PUT policy?name=p", json!({"topic": "*", "dead_letter": "dead"}));
+    for topic in ["mine", "theirs"] {
+        set_up(&format!("POST channel?topic={topic}&channel=c"), json!({}));
+        set_up(&format!("POST messages?topic={topic}"), json!([{"body": "a"}, {"body": "b"}]));
+        set_up(&format!("POST bury?topic={topic}&channel=c&offsets=0-1"), json!({}));
+    }
+    wait_until("all are dead", || weir.owed("dead", "default") == Some(4));
+    let grant = |right, pattern| json!({"right": right, "pattern": pattern});
+    for (name, grants) in [
+        ("ann", json!([grant("admin", "mine")])),
+        ("bob", json!([grant("admin", "dead"), grant("write", "mine")])),
+    ] {
+        set_up(
+            &format!("PUT user?name={name}"),
+            json!({"password": "open-sesame", "grants": grants}),
+        );
+    }
+    let redrive = |user, query| {
+        ask(&format!("{user}:open-sesame"), &format!("POST redrive?{query}"), json!({}))
+    };
+    assert_eq!(redrive("ann", "topic=mine&channel=c&from=theirs").status, 403);
+    assert_eq!(redrive("ann", "topic=mine&channel=c&from=dead&limit=1").json()["redriven"], 1);
+    let outcome = redrive("bob", "from=dead").json();
+    assert_eq!([&outcome["redriven"], &outcome["left"]], [1, 2]);
 }

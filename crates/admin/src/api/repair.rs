@@ -3,7 +3,7 @@
 use serde_json::json;
 use weirmq_access::http::{self, Response};
 use weirmq_access::{Need, Right};
-use weirmq_engine::{Engine, Gone, Offset, Offsets, QUEUE_CHANNEL, Redrive};
+use weirmq_engine::{ChannelId, Engine, Gone, Offset, Offsets, QUEUE_CHANNEL, Redrive};
 
 use super::call::{Call, Target};
 use super::problem::{Problem, Result};
@@ -32,12 +32,18 @@ pub(super) async fn bury(call: Call<'_>) -> Result<Response> {
     let count = call.change(|engine, _| {
         let channel = target.channel(engine)?;
         if !engine.keeps_dead_letters(channel) {
-            let why = "the channel's dead letters have nowhere to go; give it a policy with a dead-letter topic";
+            let why = "the channel's dead letters have nowhere to go; give it a policy with a dead-letter topic, or bind a queue to its dead-letter exchange";
             return Err(Problem::conflict("NO_DEAD_LETTER", why));
         }
         Ok(engine.reject(channel, &offsets))
     });
     Ok(http::json(&json!({ "buried": count.await? })))
+}
+
+/// Whether `origin`'s dead letters have gone to this topic.
+fn holds_dead_of(engine: &Engine, namespace: &str, topic: &str, origin: Option<ChannelId>) -> bool {
+    let queues = origin.map(|origin| engine.dead_letter_queues(origin)).unwrap_or_default();
+    queues.iter().any(|queue| Some(queue.topic()) == engine.topic_in(namespace, topic))
 }
 
 pub(super) async fn redrive(call: Call<'_>) -> Result<Response> {
@@ -52,7 +58,17 @@ pub(super) async fn redrive(call: Call<'_>) -> Result<Response> {
             let (namespace, channel) = (call.namespace(), Some(QUEUE_CHANNEL));
             if origin.is_none() {
                 call.without(&["channel"], "from alone")?;
+            }
+            if !broker.with(|engine, _| holds_dead_of(engine, namespace, topic, origin)) {
                 call.pass.check(Need::On(Right::Admin, namespace, topic))?;
+            }
+            if origin.is_none() && !call.pass.may(Need::All(Right::Write)) {
+                let all =
+                    broker.with(|engine, _| engine.stats_in(namespace, None, Some(QUEUE_CHANNEL)));
+                let writable = all
+                    .iter()
+                    .filter(|to| call.pass.may(Need::On(Right::Write, namespace, &to.name)));
+                job.allowed = Some(writable.map(|to| to.id).collect());
             }
             job.offsets = call.get("offsets").map(offsets).transpose()?.unwrap_or(job.offsets);
             vec![broker.with(|engine, _| Target { namespace, topic, channel }.channel(engine))?]

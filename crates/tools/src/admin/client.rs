@@ -69,6 +69,7 @@ impl Query {
 pub struct Client {
     http: reqwest::Client,
     node: Url,
+    only_tls: bool,
     secret: Option<Secret>,
     timeout: Duration,
 }
@@ -85,16 +86,17 @@ impl Client {
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(timeout);
-        let mut node = node.clone();
-        if tls.any() {
-            _ = node.set_scheme("https");
-        }
-        Ok(Self { http: builder.build()?, node, secret, timeout })
+        let http = builder.build()?;
+        Ok(Self { http, node: node.clone(), only_tls: tls.any(), secret, timeout }.at(node))
     }
 
     /// Another node, with the same credentials unless its URL has its own.
     pub fn at(&self, node: &Url) -> Self {
-        Self { node: node.clone(), ..self.clone() }
+        let mut node = node.clone();
+        if self.only_tls {
+            _ = node.set_scheme("https");
+        }
+        Self { node, ..self.clone() }
     }
 
     pub fn origin(&self) -> String {

@@ -112,6 +112,10 @@ fn has_waiting(thing: &Value) -> bool {
     thing["lifetime"] == "durable" && (thing["depth"] != 0 || thing["delayed"] != 0)
 }
 
+fn durable_channels(topic: &Value) -> impl Iterator<Item = &Value> {
+    items(&topic["channel_list"]).iter().filter(|channel| channel["lifetime"] == "durable")
+}
+
 impl Move<'_> {
     /// What is in flight is left to its consumer, and to a later round if that fails.
     async fn all(&self) -> anyhow::Result<()> {
@@ -129,13 +133,7 @@ impl Move<'_> {
         let query = Query::default().and("namespace", namespace).and("topic", name);
         let mut topic = self.from.get("topic", &query).await?;
         ensure!(topic["paused"] == false, "it is paused; unpause or purge it");
-        if topic["kind"] == "topic" && topic["backlog"] != 0 {
-            self.from.post("channel", &query.clone().and("channel", OWN_CHANNEL)).await?;
-            topic = self.from.get("topic", &query).await?;
-        }
-        let channels: Vec<_> =
-            items(&topic["channel_list"]).iter().filter(|c| c["lifetime"] == "durable").collect();
-        let real = channels.iter().filter(|channel| channel["name"] != OWN_CHANNEL);
+        let real = durable_channels(&topic).filter(|channel| channel["name"] != OWN_CHANNEL);
         let real: Vec<_> =
             real.map(|c| json!({ "name": c["name"], "paused": c["paused"] })).collect();
         let definitions = json!({
@@ -147,7 +145,12 @@ impl Move<'_> {
             .call(Method::POST, "definitions", &Query::default(), definitions.to_string())
             .await?;
 
-        for channel in channels.into_iter().filter(|channel| has_waiting(channel)) {
+        // Only now: if the other node refuses the topic, its backlog still awaits a first channel.
+        if topic["kind"] == "topic" && topic["backlog"] != 0 {
+            self.from.post("channel", &query.clone().and("channel", OWN_CHANNEL)).await?;
+            topic = self.from.get("topic", &query).await?;
+        }
+        for channel in durable_channels(&topic).filter(|channel| has_waiting(channel)) {
             let (source, is_own) = (
                 query.clone().and("channel", text(channel, "name")),
                 channel["name"] == OWN_CHANNEL,

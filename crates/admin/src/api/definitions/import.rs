@@ -224,9 +224,8 @@ impl<'a> Plan<'a> {
 
     fn apply(self, all: &Definitions, node: &Node, engine: &mut Engine, now: Now) -> Result<()> {
         all.namespaces.iter().for_each(|name| engine.create_vhost(name));
-        for (namespace, name, policy) in self.policies {
-            engine.set_policy(namespace, name, Some(policy), now);
-        }
+        let policies = self.policies.into_iter();
+        engine.set_policies(policies.map(|(at, name, policy)| (at, name, Some(policy))), now);
         for (topic, declared) in self.topics {
             create(topic, declared, node, engine, now);
         }
@@ -267,11 +266,13 @@ fn create(topic: &Topic, declared: Option<Declared>, node: &Node, engine: &mut E
             now,
         ),
     };
-    // A backlog that is there waits until every channel is, or the first would take it all.
+    // A backlog that is there waits until every channel is, with its rules. Otherwise the first
+    // would take it all, and a policy could drop what a queue's arguments keep.
     let was_paused = engine.topic_stats(id, Some(QUEUE_CHANNEL)).is_some_and(|stats| stats.paused);
     let holds = !is_new
         && !was_paused
-        && topic.channels.iter().any(|c| engine.channel(id, &c.name).is_none());
+        && (declared.is_some()
+            || topic.channels.iter().any(|c| engine.channel(id, &c.name).is_none()));
     if holds || (is_new && topic.paused) {
         engine.pause_topic(id, true, now);
     }

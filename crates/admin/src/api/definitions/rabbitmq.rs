@@ -162,8 +162,11 @@ pub(super) fn translate(file: &Value, text: &str) -> Result<(Definitions, Vec<St
         let translated = policy(given, |warning| warnings.push(format!("{place}: {warning}")));
         all.policies.extend(translated.map_err(|why| why.at(&place))?);
     }
-    let vhosts: HashSet<_> = all.policies.iter().map(|policy| &policy.namespace).collect();
-    if vhosts.len() < all.policies.len() {
+    // One that is left out counts too: in RabbitMQ it shields its queues from lower ones.
+    let shares_vhost = |own: &Definition| {
+        file.policies.iter().filter(|other| other.vhost == own.namespace).nth(1).is_some()
+    };
+    if all.policies.iter().any(shares_vhost) {
         warnings.push("where policies overlap, each setting comes from the highest that has it, and not all from one".into());
     }
     Ok((all, warnings))
