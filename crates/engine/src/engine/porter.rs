@@ -56,9 +56,7 @@ impl Engine {
     /// These messages, which are in no line or lease, are dead. If they have anywhere to go, that
     /// they are dead is stored until the porter has taken them there.
     pub(super) fn condemn(&mut self, channel: ChannelId, span: Span, reason: Reason) -> Option<()> {
-        let may_have_own =
-            self.state.topics.get(&channel.topic)?.has_rules && reason != Reason::TooLong;
-        if !self.state.channel(channel)?.keeps_dead_letters() && !may_have_own {
+        if !self.may_go_on(channel, reason)? {
             self.queues.get_mut(&channel)?.dropped_count += span.count();
             self.finish(channel, span);
             return Some(());
@@ -67,6 +65,24 @@ impl Engine {
         self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
         self.queues.get_mut(&channel)?.push_dead(span, reason);
         self.porter.call(channel);
+        Some(())
+    }
+
+    /// Whether messages that die in this way may have somewhere to go: the channel's place for dead
+    /// letters, or one of their own.
+    fn may_go_on(&self, channel: ChannelId, reason: Reason) -> Option<bool> {
+        let may_have_own =
+            self.state.topics.get(&channel.topic)?.has_rules && reason != Reason::TooLong;
+        Some(may_have_own || self.state.channel(channel)?.keeps_dead_letters())
+    }
+
+    /// Their place for dead letters went while they waited for the porter. They go back in line,
+    /// where the rules that now hold decide again.
+    fn reprieve(&mut self, channel: ChannelId, span: Span) -> Option<()> {
+        let record = Record::Mark { channel, offsets: span.offsets(), mark: span.mark() };
+        self.decide(record, Urgency::Soon);
+        self.queues.get_mut(&channel)?.restore(span);
+        self.line_changed(channel);
         Some(())
     }
 
@@ -125,6 +141,7 @@ impl Engine {
         if job == Job::Expire {
             return self.expire_head(channel, messages, retry, now);
         }
+        let is_reprieved = matches!(job, Job::Bury(reason) if !self.may_go_on(channel, reason)?);
         for parcel in messages.parcels {
             let (span, topic) = (parcel.span(), self.state.topics.get(&channel.topic)?);
             let queue = self.queues.get_mut(&channel).filter(|queue| queue.emptied == emptied)?;
@@ -136,6 +153,7 @@ impl Engine {
                 queue.end_delay(span);
             }
             match (parcel, job) {
+                _ if is_reprieved => self.reprieve(channel, span)?,
                 (Parcel::InHand(dead), Job::Bury(reason)) => self.bury(channel, dead, reason, now),
                 (Parcel::InHand(due), _) => {
                     let label = due.label();

@@ -464,3 +464,22 @@ fn discarding_takes_just_what_is_named_however_the_line_is_cut_up() {
     assert_eq!(node.drain("q", "default").len(), left.len());
     assert_eq!(node.engine.unfinished(queue), 0);
 }
+
+#[test]
+fn deleting_a_policy_spares_the_messages_on_their_way_to_its_dead_letters() {
+    for restarts in [false, true] {
+        let mut node = Node::new();
+        let queue = node.channel("q", "default");
+        node.publish("q", ["a", "b", "c"]);
+        let (max_length, overflow) = (Some(1), Some(Overflow::DropHead));
+        node.set_policy("p", "q", "*", 0, Limits { max_length, overflow, ..attempts(1, "dead") });
+        assert_eq!(node.engine.reject(queue, &only(0..3)), 1);
+        node.engine.set_policy(ROOT, "p", None, node.now);
+        if restarts {
+            node.commit();
+            node.cut_power_and_restart();
+        }
+        node.rest(SECOND);
+        assert_eq!(bodies(&node.drain("q", "default")), ["a", "b", "c"]);
+    }
+}
