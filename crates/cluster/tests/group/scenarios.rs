@@ -365,3 +365,17 @@ fn journal_is_kept_only_while_a_member_lacks_it() {
     world.start(absent);
     world.until("it is let go", |world| (0..3).all(|host| journal_files(world, host) <= 2));
 }
+
+#[test]
+#[should_panic(expected = "confirmed and never delivered")]
+fn the_history_shows_it_when_messages_are_lost() {
+    let mut world = World::group_of(3);
+    let backups = [0, 1, 2].map(|host| copy(&world.machines[host].disk));
+    world.publish(0, 5);
+    (0..3).for_each(|host| world.kill(host));
+    for (host, backup) in backups.into_iter().enumerate() {
+        world.machines[host].disk = backup;
+        world.start(host);
+    }
+    world.check_every_copy();
+}
