@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::amqp::{self, Closed};
 use crate::kubemq::{message, unix_nanos};
-use crate::support::{AuthServer, Weir, http_as, weir};
+use crate::support::{AuthServer, Weir, http_as, wait_until, weir};
 use crate::{add_user, amqp_as, doors, grants, kubemq_as, nsq_as};
 
 fn with_jwt() -> Weir {
@@ -34,7 +34,7 @@ fn each_kind_closes_every_door_and_its_secret_works_at_all_but_for_users() {
     server.answer(200, json!({"ttl": 60, "authorizations": [grant]}));
     for (weir, secret) in &all {
         for (what, _, attempt) in doors::rows() {
-            let is_of_users = what.contains("/user") || what.contains("/token");
+            let is_of_users = ["/user", "/token", "/backup"].iter().any(|path| what.contains(path));
             assert_eq!(attempt(weir, secret), !is_of_users, "{what}, with {secret}");
         }
     }
@@ -127,4 +127,35 @@ fn the_environment_gives_consent_or_an_administrator() {
         let complaint = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
         assert!(greeted == starts && !complaint.contains("hunter2"), "{name}={value}: {complaint}");
     }
+}
+
+#[test]
+fn a_jwt_is_refused_from_the_moment_that_it_ends() {
+    let weir = with_jwt();
+    let ended = jwt(json!({"exp": unix_nanos() / 1_000_000_000}));
+    assert_eq!(http_as(&ended, &weir.http, "GET", "/stats", b"").status, 401);
+}
+
+#[test]
+fn the_limit_on_failed_logins_keeps_no_connection_of_a_withdrawn_secret() {
+    let grant = json!({"topic": ".*", "channels": [".*"], "permissions": ["subscribe"]});
+    let server = AuthServer::start(200, json!({"ttl": 1, "authorizations": [grant]}));
+    let weir = Weir::with(&[&server.flag(), "--admin-user=root:pw"]);
+    let _held: Vec<_> = (0..50).map(|_| nsq_as(&weir, "sesame").subscribe("t", "c", 1)).collect();
+    server.answer(403, json!({}));
+    wait_until("all are closed", || {
+        // Its owner keeps trying, and so uses up every try that the limit allows.
+        http_as("sesame", &weir.http, "GET", "/stats", b"");
+        http_as("root:pw", &weir.admin, "GET", "/api/v1/clients", b"").json()["total"] == 0
+    });
+}
+
+#[test]
+fn only_a_manager_of_users_may_choose_who_is_sent_the_lookupd_secret() {
+    let put = |weir: &Weir, secret: &str| {
+        http_as(secret, &weir.http, "PUT", "/config/nsqlookupd_tcp_addresses", b"[]").status
+    };
+    let weir = Weir::guarded(&["--amqp-user=ann:pw", "--lookupd-secret=sesame"]);
+    assert_eq!([put(&weir, "ann:pw"), put(&weir, &weir.secret)], [403, 200]);
+    assert_eq!(put(&Weir::guarded(&["--amqp-user=ann:pw"]), "ann:pw"), 200);
 }

@@ -17,6 +17,10 @@ fn admin_actions_are_logged_with_who_did_them_at_any_level() {
     http_as(&ann, &weir.http, "PUT", "/config/log_level", b"fatal");
     http_as(&ann, &weir.http, "POST", "/pub?topic=t", b"x");
     http_as(&reader, &weir.http, "POST", "/topic/delete?topic=t&secret=x", b"");
+    let padded = format!("/topic/pause?{}topic=t", "channel=c&x=1&".repeat(500));
+    http_as(&ann, &weir.http, "POST", &padded, b"");
+    http_as(&ann, &weir.admin, "DELETE", &format!("/api/v1/token?name=bob&id={reader}"), b"");
+    http_as(&ann, &weir.admin, "POST", "/api/topics", br#"{"topic": "v", "channel": "c"}"#);
     http_as(&ann, &weir.lookupd_http, "POST", "/topic/create?topic=u", b"");
     amqp_as(&weir, &ann).unwrap().fill("q\x1b[2J", &[]).call(QUEUE_PURGE, &[&0u16, &"", &0u8]);
     kubemq_as(&weir, &ann).manage("delete-channel", "queues", "k");
@@ -32,6 +36,10 @@ fn admin_actions_are_logged_with_who_did_them_at_any_level() {
             "root | PUT /api/v1/user?name=bob | 200",
             "ann | PUT /config/log_level | 200",
             "bob | POST /topic/delete?topic=t | 403",
+            "ann | POST /topic/pause?channel=c&topic=t | 200",
+            "ann | DELETE /api/v1/token?name=bob&id=TOKEN | 404",
+            "ann | create channel v c | done",
+            "ann | POST /api/topics | 200",
             "ann | POST /topic/create?topic=u | 200",
             "ann | queue.purge q\x1b[2J in vhost / | done",
             "ann | delete-channel queues k | done",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::support::{Certs, Weir, http, wait_until};
+use crate::support::{Certs, Weir, alerted_series, http, wait_until};
 use crate::{amqp_as, api};
 
 /// Each sample must follow its family's type, and come once.
@@ -100,14 +100,10 @@ fn a_node_that_takes_no_messages_is_live_and_not_ready() {
 fn the_sample_alerts_name_series_that_exist() {
     let weir = Certs::generate().serve(&[]);
     let page = weir.get("/metrics").body;
-    let rules = include_str!("../../docs/alerts.yml");
-    let names = rules
-        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-        .filter(|word| word.starts_with("weir_"));
-    // A replica group has those.
-    let names: Vec<_> = names.filter(|name| !name.starts_with("weir_group_")).collect();
+    // A replica group has the others, and its tests look for them.
+    let names: Vec<_> = alerted_series().filter(|name| !name.starts_with("weir_group_")).collect();
     assert!(names.len() > 10);
     for name in names {
-        assert!(page.contains(&format!("# TYPE {} ", name.trim_end_matches("_bucket"))), "{name}");
+        assert!(page.contains(&format!("# TYPE {name} ")), "{name}");
     }
 }

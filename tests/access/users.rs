@@ -127,6 +127,7 @@ fn an_operator_disconnects_a_client_of_any_protocol() {
         clients(&weir).iter().map(read).eq([r#""nsq" "t""#, r#""amqp" "q""#, r#""kubemq" "news""#])
     });
     for client in clients(&weir) {
+        assert_eq!(client.get("delivered_count").is_some(), client["protocol"] == "nsq");
         assert_eq!(
             api(&weir, "DELETE", &format!("/client?id={}", client["id"]), Value::Null).status,
             200
@@ -217,6 +218,11 @@ fn the_shell_manages_users_and_the_tools_log_in() {
         format!("weir stat t --count 1 --interval 10ms --lookupd-http-address {lookupd}"),
     ] {
         start(&format!("{line} --auth-secret ann:pw")).succeeds();
+    }
+    for shape in ["batch", "http-pub"] {
+        let line =
+            format!("weir bench {shape} --count 50 --address {tcp} --nsqd-http-address {http}");
+        start(&format!("{line} --auth-secret {}", root.trim())).succeeds();
     }
 
     start(&as_root("deny ann --admin t")).succeeds();

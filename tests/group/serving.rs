@@ -44,6 +44,9 @@ fn discovery_and_metrics_count_the_group_once() {
             let metrics = group.get(node, 4151, "/metrics").body;
             assert_eq!(metrics.contains("topic=\"jobs\""), node == leader);
             assert_eq!(metrics.contains("weir_group_member_lag_entries{"), node == leader);
+            for name in crate::support::alerted_series().filter(|n| n.starts_with("weir_group_")) {
+                assert_eq!(metrics.contains(&format!("# TYPE {name} ")), node == leader, "{name}");
+            }
             assert!(metrics.contains(&format!("weir_leader {}\n", u8::from(node == leader))));
             assert_eq!(
                 group.leader_by(&group.get(node, 4171, "/api/v1/group").json()),

@@ -70,5 +70,10 @@ fn its_own_secret_lets_no_visitor_in() {
     assert_eq!(as_ann(&format!("GET {browse}")).status, 200);
     as_ann("DELETE /api/v1/session");
     assert_eq!(as_ann("GET /api/v1/watch/topics").status, 401);
-    assert!(!admin.running.read("stderr").contains(&token));
+    // The name is "misplaced", with no password.
+    let misplaced = "Authorization: Basic bWlzcGxhY2VkOg==";
+    assert_eq!(with_header(&admin.address, "DELETE /api/topics/public", misplaced, "").status, 401);
+    let log = admin.running.read("stderr");
+    assert!(log.contains("DELETE /api/topics/public"), "{log}");
+    assert!(!log.contains(&token) && !log.contains("misplaced"), "{log}");
 }

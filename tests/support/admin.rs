@@ -33,3 +33,10 @@ impl Weir {
         start_with_input(&format!("weir {words} --address {}", self.admin), input)
     }
 }
+
+/// The metrics that the sample alert rules name.
+pub fn alerted_series() -> impl Iterator<Item = &'static str> {
+    let rules = include_str!("../../docs/alerts.yml");
+    let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| word.starts_with("weir_")).map(|name| name.trim_end_matches("_bucket"))
+}

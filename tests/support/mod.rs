@@ -13,6 +13,7 @@ mod tool;
 
 use std::time::{Duration, Instant};
 
+pub use admin::alerted_series;
 pub use auth::AuthServer;
 pub use certs::Certs;
 pub use http::{Reply, http, http_as};

@@ -24,6 +24,8 @@ pub(crate) struct Holder {
     pub authorizations: usize,
     /// When the authority has to be asked again, and with what.
     pub renewal: Option<(Instant, Login)>,
+    /// The authority is a JWT's signature, and not an auth server.
+    pub by_jwt: bool,
     pub revoked: AtomicBool,
 }
 
@@ -41,6 +43,7 @@ impl Holder {
             may_manage_users: false,
             identity_url: String::new(),
             renewal: None,
+            by_jwt: false,
             revoked: AtomicBool::new(false),
         }
     }
@@ -121,6 +124,10 @@ impl Pass {
 
     pub(crate) fn login(&self) -> Option<&Login> {
         self.0.renewal.as_ref().map(|(_, login)| login)
+    }
+
+    pub(crate) fn is_by_jwt(&self) -> bool {
+        self.0.by_jwt
     }
 
     /// Whether it is a later word on the same user, and takes nothing away.

@@ -83,6 +83,6 @@ async fn answer(node: &Node, site: &Site, request: Request<Incoming>, caller: Ca
             None => http::ApiError::not_found("NOT_IN_A_GROUP").into(),
         },
         (_, path) if api::has(path) => api::answer(node, caller.pass, request).await,
-        _ => site.answer(caller.pass, request).await,
+        _ => site.answer(caller, request).await,
     }
 }

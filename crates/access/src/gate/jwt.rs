@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use clap::ValueEnum;
+use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -78,23 +79,26 @@ impl Jwt {
     pub(super) fn check(&self, login: &Login) -> Result<Pass, Denial> {
         /// For a token that never expires, so that what is remembered of it does.
         const LONGEST: Duration = Duration::from_secs(3600);
-        let decoded = jsonwebtoken::decode::<Claims>(&login.secret, &self.key, &self.validation);
-        let refusal = |why: jsonwebtoken::errors::Error| match why.kind() {
-            // The parser's own message may quote the secret.
-            jsonwebtoken::errors::ErrorKind::Json(_) => {
-                "its header or claims cannot be read".into()
-            }
-            _ => why.to_string(),
+        let refusal = |why: jsonwebtoken::errors::Error| {
+            let why = match why.kind() {
+                // The parser's own message may quote the secret.
+                ErrorKind::Json(_) => "its header or claims cannot be read".into(),
+                _ => why.to_string(),
+            };
+            Denial::Wrong(format!("the token is refused: {why}"))
         };
-        let decoded =
-            decoded.map_err(|why| Denial::Wrong(format!("the token is refused: {}", refusal(why))));
-        let Claims { exp, sub, weir_grants } = decoded?.claims;
+        let decoded = jsonwebtoken::decode::<Claims>(&login.secret, &self.key, &self.validation);
+        let Claims { exp, sub, weir_grants } = decoded.map_err(refusal)?.claims;
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        let left = exp.map_or(LONGEST, |exp| {
-            Duration::from_secs_f64((exp - now).clamp(0.0, LONGEST.as_secs_f64()))
-        });
+        // The library counts whole seconds, and so admits a token for one past its end.
+        if exp.is_some_and(|exp| exp <= now) {
+            return Err(refusal(ErrorKind::ExpiredSignature.into()));
+        }
+        let left = exp
+            .map_or(LONGEST, |exp| Duration::from_secs_f64((exp - now).min(LONGEST.as_secs_f64())));
         let user = sub.as_str().unwrap_or_default();
         let holder = Holder::new(Some(user), weir_grants.unwrap_or_else(Grant::everything));
-        Ok(Holder { renewal: Some((Instant::now() + left, login.clone())), ..holder }.into())
+        let renewal = Some((Instant::now() + left, login.clone()));
+        Ok(Holder { renewal, by_jwt: true, ..holder }.into())
     }
 }

@@ -132,10 +132,19 @@ impl Gate {
 
     /// For a single request: what an authority has said of the secret holds for as long as it said.
     pub async fn admit(&self, login: &Login) -> Result<Pass, Denial> {
-        const MOST_REMEMBERED: usize = 20_000;
-        if !self.settings.has_authorities() {
-            return self.log_in(login).await;
+        match self.settings.has_authorities() {
+            true => self.remembering(login, self.log_in(login)).await,
+            false => self.log_in(login).await,
         }
+    }
+
+    /// Awaits `ask` only if nothing is remembered of this login.
+    async fn remembering(
+        &self,
+        login: &Login,
+        ask: impl Future<Output = Result<Pass, Denial>>,
+    ) -> Result<Pass, Denial> {
+        const MOST_REMEMBERED: usize = 20_000;
         let Source { peer, common_name } = &login.source;
         let (ip, tls) = (peer.ip(), format!("{common_name:?}"));
         let name = login.name.as_deref().unwrap_or_default();
@@ -143,7 +152,7 @@ impl Gate {
         if let Some(pass) = self.remembered.lock().get(&key).filter(|pass| !pass.has_expired()) {
             return Ok(pass.clone());
         }
-        let pass = self.log_in(login).await?;
+        let pass = ask.await?;
         let mut remembered = self.remembered.lock();
         if pass.can_expire() && remembered.len() < MOST_REMEMBERED {
             remembered.insert(key, pass.clone());
@@ -152,10 +161,17 @@ impl Gate {
     }
 
     /// What its authority now says of a pass that has expired. Any other comes back as it is.
+    ///
+    /// A renewal is no guess, so it is neither counted nor held back. If it were, a withdrawn
+    /// secret's failures would put off the verdict on its other connections.
     pub async fn renew(&self, pass: &Pass) -> Result<Pass, Denial> {
-        match pass.login().filter(|_| pass.has_expired()) {
-            Some(login) => self.admit(login).await,
-            None => Ok(pass.clone()),
+        let Some(login) = pass.login().filter(|_| pass.has_expired()) else {
+            return Ok(pass.clone());
+        };
+        match (&self.settings.jwt, &self.settings.auth_servers) {
+            (Some(jwt), _) if pass.is_by_jwt() => jwt.check(login),
+            (_, Some(servers)) => self.remembering(login, servers.ask(login)).await,
+            _ => Err(Denial::wrong()),
         }
     }
 

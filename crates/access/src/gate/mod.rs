@@ -26,6 +26,7 @@ pub use options::{AccessOptions, GateSettings, NameAndPassword};
 use parking_lot::{Mutex, RwLock};
 use secrets::Digest;
 pub use secrets::RABBITMQ_HASH_PREFIX;
+pub(crate) use secrets::is_token;
 pub use sessions::SESSION_LIFETIME;
 use throttle::Throttle;
 use tokio_util::sync::CancellationToken;
@@ -161,7 +162,7 @@ impl Gate {
         for old in expired {
             match self.renew(&old).await {
                 Ok(new) if new.succeeds(&old) => client.hold(&new),
-                Err(Denial::Unavailable | Denial::Throttled(_)) => {}
+                Err(Denial::Unavailable) => {}
                 _ => client.disconnect(Dismissal::Revoked),
             }
         }
@@ -170,7 +171,6 @@ impl Gate {
 
 /// Logs an administrative action. A user's is logged at any log level.
 pub fn audit(pass: &Pass, peer: crate::Peer, action: &str, outcome: &str) {
-    let action = &action[..action.floor_char_boundary(2048)];
     match pass.user() {
         Some(user) => tracing::info!(target: crate::AUDIT, user, %peer, action, outcome, "audit"),
         None => tracing::info!(%peer, action, outcome, "audit"),

@@ -24,6 +24,12 @@ pub(super) fn new_token() -> String {
     format!("{TOKEN_PREFIX}{}", text(&random()))
 }
 
+/// Whether it has a token's form.
+pub(crate) fn is_token(text: &str) -> bool {
+    let bytes = text.strip_prefix(TOKEN_PREFIX).map(|rest| BASE64_URL_SAFE_NO_PAD.decode(rest));
+    bytes.is_some_and(|bytes| bytes.is_ok_and(|bytes| bytes.len() == size_of::<Digest>()))
+}
+
 pub(super) fn text(bytes: &[u8]) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }

@@ -13,6 +13,7 @@ use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
 use tokio_util::sync::CancellationToken;
 
 use super::{Response, json, with_status};
+use crate::gate::is_token;
 use crate::{Connection, Denial, Forbidden, Gate, Listener, Login, Pass, Source, Tls, audit};
 
 #[derive(Clone)]
@@ -83,15 +84,24 @@ fn is_among(host: &str, names: &[String]) -> bool {
     names.iter().any(|name| name.eq_ignore_ascii_case(host))
 }
 
-/// Weir takes no secret from a query, but a client may put one there.
-fn without_secrets(uri: &Uri) -> String {
-    let is_secret = |pair: &&str| {
-        let key = pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
-        ["secret", "token", "pass", "auth"].iter().any(|word| key.contains(word))
-    };
-    let Some(query) = uri.query() else { return uri.path().into() };
-    let pairs: Vec<_> = query.split('&').filter(|pair| !is_secret(pair)).collect();
-    format!("{}?{}", uri.path(), pairs.join("&"))
+/// A request as the audit log has it. Only the first of each parameter that Weir takes is kept,
+/// so that no secret gets in, and no padding pushes a name out.
+pub fn audited(method: &Method, uri: &Uri) -> String {
+    const TAKEN: &str = "node namespace topic channel exchange key name id only reopen from \
+        offsets offset at position limit users dry_run";
+    fn cut(text: &str, most: usize) -> &str {
+        &text[..text.floor_char_boundary(most)]
+    }
+    let mut left: Vec<_> = TAKEN.split(' ').collect();
+    let mut query = form_urlencoded::Serializer::new(String::new());
+    for (key, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+        if left.extract_if(.., |taken| *taken == key).count() > 0 {
+            // It is easy to give a token in place of its id, and it then stays valid.
+            let is_secret = key == "id" && is_token(&value);
+            query.append_pair(&key, if is_secret { "TOKEN" } else { cut(&value, 255) });
+        }
+    }
+    format!("{method} {}?{}", cut(uri.path(), 1024), query.finish()).trim_end_matches('?').into()
 }
 
 impl Door {
@@ -168,7 +178,7 @@ impl Door {
         if method.is_safe() || is_open || self.routine.contains(&path) {
             return answer(request, caller).await;
         }
-        let action = format!("{method} {}", without_secrets(request.uri()));
+        let action = audited(method, request.uri());
         let mut entry = Entry { caller, action, status: None };
         let response = answer(request, entry.caller.clone()).await;
         entry.status = Some(response.status());

@@ -24,10 +24,14 @@ struct ClientRow {
     tls: bool,
     connected_at: u64,
     in_flight: u64,
-    publish_count: u64,
-    delivered_count: u64,
-    finished_count: u64,
-    requeue_count: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    publish_count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivered_count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    finished_count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    requeue_count: Option<u64>,
     subscriptions: Vec<Subscription>,
     #[serde(skip)]
     consumers: Vec<ConsumerId>,
@@ -58,6 +62,7 @@ impl ClientRow {
             window: None,
             in_flight: 0,
         };
+        let counted = |count| (client.protocol == Protocol::Nsq).then_some(count);
         Self {
             id: client.id,
             protocol: client.protocol.name(),
@@ -70,10 +75,10 @@ impl ClientRow {
             tls: details.tls.is_some(),
             connected_at: client.connected.as_millisecond().unsigned_abs(),
             in_flight: 0,
-            publish_count: details.published.values().sum(),
-            delivered_count: details.message_count,
-            finished_count: details.finish_count,
-            requeue_count: details.requeue_count,
+            publish_count: counted(details.published.values().sum()),
+            delivered_count: counted(details.message_count),
+            finished_count: counted(details.finish_count),
+            requeue_count: counted(details.requeue_count),
             subscriptions: details.subscriptions.iter().map(subscription).collect(),
             consumers: details.consumers.iter().copied().collect(),
         }
@@ -93,7 +98,6 @@ impl ClientRow {
             })
         });
         self.subscriptions.extend(consumers);
-        self.in_flight = self.subscriptions.iter().map(|subscription| subscription.in_flight).sum();
     }
 }
 
@@ -108,6 +112,9 @@ fn rows(call: &Call<'_>, clients: &[Arc<Client>]) -> Vec<ClientRow> {
                 .retain(|to| call.pass.may(Need::On(Right::Read, &to.namespace, &to.topic)));
             !row.subscriptions.is_empty()
         });
+    }
+    for row in &mut rows {
+        row.in_flight = row.subscriptions.iter().map(|subscription| subscription.in_flight).sum();
     }
     rows
 }

@@ -1,10 +1,10 @@
 //! Tells the log, and `--notification-http-endpoint`, of each change.
 
-use form_urlencoded::Serializer;
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HOST, USER_AGENT};
 use serde_json::json;
 use tokio_util::task::TaskTracker;
+use weirmq_access::http::audited;
 use weirmq_access::{Pass, audit};
 use weirmq_client::connection::fetch::root_cause;
 
@@ -14,9 +14,6 @@ use crate::watch::unix_ms;
 
 /// Notes that may be on their way at once, to an endpoint that is slow.
 const MOST_UNSENT: usize = 256;
-
-const NAMING: [&str; 9] =
-    ["node", "namespace", "topic", "channel", "exchange", "name", "from", "offsets", "id"];
 
 #[derive(Default)]
 pub struct Notifier(TaskTracker);
@@ -29,14 +26,11 @@ impl Notifier {
 }
 
 impl Admin {
-    /// Of the query, only the parameters that name something are logged.
     pub(super) fn audit(&self, visit: &Visit, outcome: StatusCode) {
-        let (Visit { head, peer, .. }, mut query) = (visit, Serializer::new(String::new()));
-        let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-        query.extend_pairs(pairs.filter(|(key, _)| NAMING.contains(&&**key)));
-        let action = format!("{} {}?{}", head.method, head.uri.path(), query.finish());
-        let pass = Pass::named(self.user(visit).as_deref());
-        audit(&pass, *peer, action.trim_end_matches('?'), outcome.as_str());
+        // A name that the nodes have refused may be a secret that was typed in the wrong place.
+        let user = self.user(visit).filter(|_| outcome != StatusCode::UNAUTHORIZED);
+        let action = audited(&visit.head.method, &visit.head.uri);
+        audit(&Pass::named(user.as_deref()), visit.peer, &action, outcome.as_str());
     }
 
     pub(super) fn report(&self, visit: &Visit, change: Change<'_>) {

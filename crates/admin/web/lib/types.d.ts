@@ -169,10 +169,11 @@ export interface Client {
   connected_at: number;
   in_flight: number;
   hostname: string;
+  /** Only NSQ's clients have these counts. */
   publish_count?: number;
-  delivered_count: number;
-  finished_count: number;
-  requeue_count: number;
+  delivered_count?: number;
+  finished_count?: number;
+  requeue_count?: number;
   subscriptions: (Queue & { kind: string; window: number | null; in_flight: number })[];
   /** In a cluster. */
   node?: string;

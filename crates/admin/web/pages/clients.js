@@ -147,20 +147,18 @@ export function ClientPage({ id }) {
     },
     { title: "In flight", look: "number", cell: (one) => number(one.in_flight) },
   ];
-  // Not every protocol keeps these counts.
-  const isCounted =
-    client.protocol === "nsq" || !!client.publish_count || client.delivered_count > 0;
+  const { publish_count, delivered_count, finished_count = 0, requeue_count = 0 } = client;
   return html`
     <${Heading} title=${title(client)} crumbs=${crumbs} badges=${protocol(client)}>
       ${mayDisconnect() && button("Disconnect", () => disconnect(client, () => go(link(["clients"]))), "bad")}
     <//>
     ${
-      isCounted &&
+      delivered_count !== undefined &&
       tiles([
-        client.publish_count !== undefined && ["Published", count(client.publish_count)],
-        ["Delivered", count(client.delivered_count)],
-        ["Finished", count(client.finished_count)],
-        ["Requeued", count(client.requeue_count)],
+        publish_count !== undefined && ["Published", count(publish_count)],
+        ["Delivered", count(delivered_count)],
+        ["Finished", count(finished_count)],
+        ["Requeued", count(requeue_count)],
         ["In flight", count(client.in_flight)],
       ])
     }

@@ -11,12 +11,23 @@ use crate::node::Node;
 use crate::{LogLevel, Options};
 use weirmq_access::http::{self as api, ApiError, Response};
 
+const LOOKUPDS: &str = "nsqlookupd_tcp_addresses";
+
+fn key(head: &Parts) -> &str {
+    head.uri.path().trim_start_matches("/config/")
+}
+
+/// Whoever names a lookupd is sent the node's secret for lookupds.
+pub(super) fn redirects_secret(node: &Node, head: &Parts) -> bool {
+    key(head) == LOOKUPDS && node.options.lookupd_secret.as_ref().is_some_and(|s| !s.is_empty())
+}
+
 pub(super) async fn answer(
     node: &Node,
     head: &Parts,
     body: Incoming,
 ) -> Result<Response, ApiError> {
-    let key = head.uri.path().trim_start_matches("/config/");
+    let key = key(head);
     if head.method == Method::PUT {
         let value = api::read_body(body, node.options.max_msg_size, "INVALID_VALUE").await?;
         if value.is_empty() {
@@ -47,7 +58,7 @@ fn set(node: &Node, key: &str, value: &str) -> Result<(), ApiError> {
         "log_level" => {
             LogLevel::from_str(value.trim(), true).ok().map(|l| _ = node.log_level.send_replace(l))
         }
-        "nsqlookupd_tcp_addresses" => {
+        LOOKUPDS => {
             let addresses = serde_json::from_str::<Option<_>>(value).ok();
             addresses.map(|addresses| _ = node.lookupds.send_replace(addresses.unwrap_or_default()))
         }

@@ -93,11 +93,12 @@ async fn respond(
 }
 
 /// All of this port's rights are checked here. Lists show what the caller may read.
-fn authorize(endpoint: Endpoint, head: &Parts, pass: &Pass) -> Result<(), Refused> {
+fn authorize(node: &Node, endpoint: Endpoint, head: &Parts, pass: &Pass) -> Result<(), Refused> {
     use Endpoint::*;
     let right = match endpoint {
         Ping | Live | Ready | Info | Stats | Metrics => return Ok(()),
         Config if head.method == Method::GET => return Ok(pass.check(Need::All(Right::Read))?),
+        Config if config::redirects_secret(node, head) => return Ok(pass.check(Need::Users)?),
         Config => return Ok(pass.check(Need::All(Right::Admin))?),
         Pub | Mpub => Right::Write,
         CreateTopic | Topic(_) | CreateChannel | Channel(_) => Right::Admin,
@@ -112,7 +113,7 @@ async fn answer(node: &Node, pass: &Pass, is_relayed: bool, request: Request<Inc
     let (head, body) = request.into_parts();
     let uri = &head.uri;
     let endpoint = api::route(ROUTES, &head.method, uri).map_err(Refused)?;
-    authorize(endpoint, &head, pass)?;
+    authorize(node, endpoint, &head, pass)?;
     Ok(match endpoint {
         Endpoint::Pub => publish::one(node, uri, body).await?,
         Endpoint::Mpub => publish::many(node, uri, body).await?,
