@@ -1,5 +1,7 @@
 //! Groups of real nodes, on a simulated network, disks and clocks.
 
+#![allow(clippy::unwrap_used)]
+
 mod clients;
 mod faults;
 mod fixture;

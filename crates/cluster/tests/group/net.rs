@@ -26,6 +26,8 @@ pub enum Port {
     Clients,
 }
 
+type Backlog = mpsc::UnboundedSender<(Port, Box<dyn Stream>)>;
+
 #[derive(Clone)]
 pub struct Net(pub Arc<Mutex<Links>>);
 
@@ -36,7 +38,7 @@ pub struct Links {
     pub cut: BTreeSet<(Host, Host)>,
     /// The most ticks that bytes take, besides the one that all do.
     pub delay: u64,
-    pub listening: BTreeMap<Host, mpsc::UnboundedSender<(Port, Box<dyn Stream>)>>,
+    pub listening: BTreeMap<Host, Backlog>,
     pipes: Vec<Weak<Mutex<Pipe>>>,
 }
 
