@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use serde_json::json;
 
 use crate::group::Group;
-use crate::support::{http, wait_until};
+use crate::support::{Frame, http, wait_until};
 
 #[test]
 fn any_node_serves_and_the_leader_sees_the_clients_own_address() {
@@ -94,8 +94,8 @@ fn without_a_majority_every_port_says_why() {
         assert_eq!(group.get(last, port, "/health/live").status, 200);
     }
     assert_eq!(group.post(last, "/pub?topic=jobs", "tea").error(), "503 UNAVAILABLE");
-    let refusal = group.connect(last).send_with("PUB jobs", "tea").fatal();
-    assert!(refusal.starts_with("E_UNAVAILABLE no leader"), "{refusal}");
+    let refusal = group.connect(last).send_with("PUB jobs", "tea").frame();
+    assert!(matches!(&refusal, Frame::Error(why) if why.starts_with("E_UNAVAILABLE no leader")));
     let status = group.cluster(last, &["status"]);
     assert!(
         !status.status.success() && String::from_utf8_lossy(&status.stderr).contains("majority")

@@ -379,3 +379,20 @@ fn the_history_shows_it_when_messages_are_lost() {
     }
     world.check_every_copy();
 }
+
+#[test]
+fn what_one_leader_cannot_read_the_next_delivers_at_once() {
+    let mut world = World::group_of(3);
+    let leader = world.until_whole();
+    world.publish(leader, 150);
+    let disk = world.machines[leader].disk.clone();
+    for name in disk.files().keys().filter(|name| name.contains("segment")) {
+        disk.tamper(name, |bytes| bytes[40] ^= 1);
+    }
+    let (old, mut client) = (world.report(leader).unwrap().id, world.client(leader));
+    world.wait(async move { client.consume().await });
+    world.until("a new id", |world| {
+        world.report(leader).unwrap().id.is_some_and(|id| Some(id) != old)
+    });
+    world.check_every_copy();
+}

@@ -350,7 +350,9 @@ impl Engine {
                 Settlement::Restore => _ = self.restore(channel, span),
                 Settlement::Reject => _ = self.condemn(channel, span, Reason::Rejected),
                 Settlement::Unread(delay) => {
-                    self.requeue(channel, Span { attempts: span.attempts - 1, ..span }, delay, now);
+                    // The wait is not recorded: a restart or another member may read it at once.
+                    let span = Span { attempts: span.attempts - 1, ..span };
+                    self.put_off(channel, span, span.mark(), delay, now);
                 }
                 Settlement::Touch => {
                     let LeaseTerms { timeout, max_timeout, .. } = consumer.terms;
@@ -409,10 +411,21 @@ impl Engine {
             queue.push_returned(span);
             return Some(());
         }
+        self.put_off(channel, span, Mark { due: Due::after(now, delay), ..span.mark() }, delay, now)
+    }
+
+    fn put_off(
+        &mut self,
+        channel: ChannelId,
+        span: Span,
+        mark: Mark,
+        delay: Duration,
+        now: Now,
+    ) -> Option<()> {
+        let queue = self.queues.get_mut(&channel)?;
         queue.delay(span, now.instant().after(delay));
         let next_due = queue.next_due();
         self.timers.arm(Timer::Delays(channel), &mut queue.timer, next_due);
-        let mark = Mark { due: Due::after(now, delay), ..span.mark() };
         self.decide(Record::Mark { channel, offsets: span.offsets(), mark }, Urgency::Soon);
         Some(())
     }
