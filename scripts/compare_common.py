@@ -31,11 +31,12 @@ class Settings:
     host: str
     rounds: int
     duration: str
-    backlog: int
-    restart_backlog: int
-    stored: int
-    delayed: int
     scratch: Path
+    # Counts of messages, for the shapes that have them.
+    backlog: int = 0
+    restart_backlog: int = 0
+    stored: int = 0
+    delayed: int = 0
 
     def serve(self, home: Path, **addresses: str) -> list[str]:
         """The command for Weir, with any port that is not named left to the system."""

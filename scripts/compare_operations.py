@@ -115,7 +115,8 @@ def stats(settings: Settings) -> list[str]:
 
 @contextmanager
 def scraping(broker: Broker) -> Iterator[None]:
-    done, scrapes = threading.Event(), []
+    done = threading.Event()
+    scrapes: list[int] = []
 
     def scrape() -> None:
         while not done.wait(1 if scrapes else 0.5):
@@ -194,10 +195,9 @@ def main() -> None:
     # Unwind as for Ctrl-C, so that no broker or data is left behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(row("What", "Baseline", "Weir", "Target"), "|---" * 4 + "|", sep="\n", flush=True)
-    unused = dict.fromkeys(["backlog", "restart_backlog", "stored", "delayed"], 0)
     try:
         with tempfile.TemporaryDirectory(prefix="weir-compare-", dir=directory) as scratch:
-            settings = Settings(peer=nsqd, scratch=Path(scratch).absolute(), **unused, **options)
+            settings = Settings(peer=nsqd, scratch=Path(scratch).absolute(), **options)
             for name in names:
                 rows = stats(settings) if name == "stats" else cost(settings, name)
                 print(*rows, sep="\n", flush=True)

@@ -21,7 +21,6 @@ from pathlib import Path
 
 from compare_common import (
     MeasurementError,
-    Report,
     Settings,
     log,
     positive,
@@ -179,9 +178,8 @@ def main() -> None:
     print(row("Load", "Beside", "The router", "Target"), "|---" * 4 + "|", sep="\n", flush=True)
     try:
         with tempfile.TemporaryDirectory(prefix="weir-compare-", dir=options.dir) as scratch:
-            unused: Report = dict.fromkeys(["backlog", "restart_backlog", "stored", "delayed"], 0)
             given = (options.weir, options.nsqd, options.host, options.rounds, "3s")
-            settings = Settings(*given, scratch=Path(scratch).absolute(), **unused)
+            settings = Settings(*given, scratch=Path(scratch).absolute())
             if options.only != "rows":
                 compare_routes(settings, options.messages, options.max_in_flight)
             if options.only != "routes":
