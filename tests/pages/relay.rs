@@ -68,6 +68,9 @@ fn its_own_secret_lets_no_visitor_in() {
     assert_eq!(as_ann("GET /api/v1/watch/history?topic=secret").status, 403);
     assert_eq!(as_ann("DELETE /api/v1/topic?topic=public").status, 403);
     assert_eq!(as_ann(&format!("GET {browse}")).status, 200);
+    for key in ["log_level", "nsqlookupd_http_addresses"] {
+        assert_eq!(as_ann(&format!("PUT /config/{key}")).status, 403, "{key}");
+    }
     as_ann("DELETE /api/v1/session");
     assert_eq!(as_ann("GET /api/v1/watch/topics").status, 401);
     // The name is "misplaced", with no password.

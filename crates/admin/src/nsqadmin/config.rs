@@ -44,12 +44,13 @@ impl Admin {
 
     fn set(&self, key: &str, value: &str) -> Result<(), ApiError> {
         let set = match key {
-            "log_level" => self.log_level.set(value.trim()),
-            // Whoever could name a lookupd would be sent the secret.
-            LOOKUPDS if self.options.auth_secret.is_some() => {
-                let why = "FORBIDDEN: with --auth-secret, the lookupds change only with a restart";
+            // Only the nodes know a visitor's rights. And whoever could name a lookupd would be sent
+            // the secret.
+            _ if self.options.auth_secret.is_some() => {
+                let why = "FORBIDDEN: with --auth-secret, settings change only with a restart";
                 return Err(ApiError(StatusCode::FORBIDDEN, why.into()));
             }
+            "log_level" => self.log_level.set(value.trim()),
             LOOKUPDS => serde_json::from_str::<Vec<String>>(value)
                 .ok()
                 .and_then(|all| {
