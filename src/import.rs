@@ -12,8 +12,7 @@ use bytesize::ByteSize;
 use tracing::level_filters::LevelFilter;
 use weirmq_engine::{Broker, Settings};
 use weirmq_nsq::import::{self, Report};
-use weirmq_store::Sizes;
-use weirmq_store::disk::{Disk, OsDisk};
+use weirmq_store::disk::OsDisk;
 
 use crate::{data, logging, serve};
 
@@ -43,11 +42,10 @@ impl Import {
             "{source} has no nsqd.dat and no diskqueue files; give the --data-path of nsqd"
         );
         let disk = OsDisk::open(&self.data_path)?;
-        let space = disk.space().context("cannot measure the free disk")?;
         let settings = Settings {
             min_free_disk: self.min_free_disk.unwrap_or_default().as_u64(),
             node_id: weirmq_nsq::default_node_id(),
-            ..Settings::new(Sizes::for_volume(space.total))
+            ..Settings::new(serve::sizes(&disk)?)
         };
         let (broker, driver) = Broker::open(Arc::new(disk), settings)?;
         let (summary, damaged) =

@@ -157,7 +157,6 @@ impl Serve {
         );
         check_writable(path)?;
         let disk = OsDisk::open(path)?;
-        let space = disk.space().with_context(|| format!("cannot measure {}", path.display()))?;
         let settings = Settings {
             durability: match self.durability {
                 Durability::Sync => weirmq_engine::Durability::Sync,
@@ -166,7 +165,7 @@ impl Serve {
             min_free_disk: self.min_free_disk.unwrap_or_default().as_u64(),
             ephemeral_depth: self.protocols.nsq.mem_queue_size,
             node_id,
-            ..Settings::new(Sizes::for_volume(space.total))
+            ..Settings::new(sizes(&disk)?)
         };
         Ok((Arc::new(disk), settings))
     }
@@ -209,6 +208,13 @@ impl Serve {
         let headline = format!("Weir {version} {state}. Data is in {path}; {promise}.");
         greet(&headline, servers, ports, peer_port, needs_login);
     }
+}
+
+/// How large the store may let things grow on this volume.
+pub fn sizes(disk: &OsDisk) -> anyhow::Result<Sizes> {
+    let space =
+        disk.space().with_context(|| format!("cannot measure {}", disk.path().display()))?;
+    Ok(Sizes::for_volume(space.total))
 }
 
 /// A container's volume often belongs to root, and the user that it needs cannot be seen from outside.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use weirmq_engine::Check as Checked;
+use weirmq_store::Error;
 use weirmq_store::disk::{Disk, OsDisk};
-use weirmq_store::{Error, Sizes};
 
 use super::report::{Stage, report};
 use super::verify;
@@ -56,7 +56,7 @@ impl Check {
     fn repair(&self, checked: Checked<'_>, disk: &OsDisk) -> anyhow::Result<()> {
         checked.check_repairable()?;
         let path = &self.data_path;
-        let sizes = Sizes::for_volume(disk.space().context("cannot measure the disk")?.total);
+        let sizes = crate::serve::sizes(disk)?;
         let mut copies = (1..).map(|number| path.join(format!("weir.before-repair.{number}")));
         let copy = copies.find(|copy| !copy.exists()).unwrap_or_default();
         let text = report(path, &checked.findings, Stage::Repaired);

@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use weirmq_cluster::{Operator, Order};
 use weirmq_engine::Settings;
-use weirmq_store::Sizes;
-use weirmq_store::disk::{Disk, OsDisk};
+use weirmq_store::disk::OsDisk;
 
 use super::options::{SecretFile, peer};
 use super::report::describe;
@@ -103,8 +102,7 @@ async fn show(operator: &Operator<'_>, json: bool) -> anyhow::Result<()> {
 async fn detach(path: PathBuf) -> anyhow::Result<()> {
     ensure!(path.join("weir.checkpoint").exists(), "{} has no data of Weir's", path.display());
     let disk = OsDisk::open(&path)?;
-    let space = disk.space().context("cannot measure the free disk")?;
-    let settings = Settings::new(Sizes::for_volume(space.total));
+    let settings = Settings::new(crate::serve::sizes(&disk)?);
     let group = weirmq_cluster::detach(Arc::new(disk), settings).await?;
     let path = path.display();
     _ = writeln!(std::io::stdout(), "{path} has left group {group}, and is now a single node's");

@@ -8,8 +8,8 @@ use weirmq_store::{MemberFile, Note};
 
 use crate::error::Faults;
 use crate::machine::Machine;
-use crate::raft::{log_id, raft_index};
-use crate::stored::{Standing, decode_entry};
+use crate::raft::log_id_of;
+use crate::stored::{Standing, stored_entry};
 use crate::{Error, Id, storage};
 
 /// Applies every entry that the directory has, committed or not: any of them may have been
@@ -21,9 +21,7 @@ pub async fn detach(disk: Arc<dyn Disk>, settings: Settings) -> Result<Id, Error
     let group = Standing::decode(&replica.note()).ok_or(not_member)?.group;
     let mut machine = Machine::new(replica.clone(), group, Faults::channel().0);
     for place in unapplied {
-        let id = log_id(place.term(), raft_index(place.index()).unwrap_or_default());
-        let invalid = || Error::raft(format!("entry {id} is not valid"));
-        machine.apply_one(&decode_entry(id, place.read()?).ok_or_else(invalid)?)?;
+        machine.apply_one(&stored_entry(log_id_of(&place), place.read()?)?)?;
     }
     replica.apply(replica.applied().next(), &[], Some(Note::default()));
     storage::checkpoint(&replica).await?;

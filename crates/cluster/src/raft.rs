@@ -9,7 +9,7 @@ use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias;
 use openraft::vote::RaftLeaderId;
 use serde::{Deserialize, Serialize};
-use weirmq_store::Index;
+use weirmq_store::{Index, Place};
 
 use crate::machine::Machine;
 
@@ -48,6 +48,10 @@ impl fmt::Debug for Records {
 
 pub(crate) fn log_id(term: u64, index: u64) -> LogId {
     LogId::new(LeaderId::new(term, 0_u64).to_committed(), index)
+}
+
+pub(crate) fn log_id_of(place: &Place) -> LogId {
+    log_id(place.term(), raft_index(place.index()).unwrap_or_default())
 }
 
 /// Raft counts from 0 and the journal from 1.

@@ -8,8 +8,8 @@ use openraft::EntryPayload;
 use serde::{Deserialize, Serialize};
 use weirmq_store::{Index, Note};
 
-use crate::Id;
 use crate::raft::{Entry, LogId, Membership, Records, StoredMembership, Vote, log_id, raft_index};
+use crate::{Error, Id};
 
 pub(crate) fn json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("maps have keys that are numbers or text")
@@ -111,4 +111,9 @@ pub(crate) fn decode_entry(log_id: LogId, bytes: Bytes) -> Option<Entry> {
         _ => EntryPayload::Normal(Records { bytes }),
     };
     Some(Entry { log_id, payload })
+}
+
+/// Decodes an entry of this node's own journal.
+pub(crate) fn stored_entry(id: LogId, bytes: Bytes) -> Result<Entry, Error> {
+    decode_entry(id, bytes).ok_or_else(|| Error::raft(format!("entry {id} is not valid")))
 }

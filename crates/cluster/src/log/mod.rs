@@ -21,9 +21,9 @@ use weirmq_store::{Index, JournalFiles, Sizes};
 
 use crate::Error;
 use crate::error::Faults;
-use crate::raft::{Entry, LogId, Types, Vote, journal_index, log_id, raft_index};
+use crate::raft::{Entry, LogId, Types, Vote, journal_index, log_id_of};
 use crate::storage::Storage;
-use crate::stored::{Identity, decode_entry, encode_entry};
+use crate::stored::{Identity, encode_entry, stored_entry};
 
 #[derive(Clone)]
 pub(crate) struct Log(Arc<Shared>);
@@ -46,8 +46,7 @@ impl Log {
         let mut tail = Tail::default();
         tail.purged = storage.standing().and_then(|at| at.log_id(storage.replica.checkpointed()));
         for place in storage.unapplied {
-            let id = log_id(place.term(), raft_index(place.index()).unwrap_or_default());
-            tail.push(id, place.size(), None, Some(place));
+            tail.push(log_id_of(&place), place.size(), None, Some(place));
         }
         let (sender, jobs) = mpsc::unbounded_channel();
         let log = Arc::new(Shared {
@@ -111,7 +110,7 @@ fn load(Slot { id, bytes, place, .. }: Slot) -> Result<Entry, Error> {
         (None, Some(place)) => place.read()?,
         (bytes, _) => bytes.unwrap_or_else(Bytes::new),
     };
-    decode_entry(id, bytes).ok_or_else(|| Error::raft(format!("entry {id} is not valid")))
+    stored_entry(id, bytes)
 }
 
 fn stopped() -> io::Error {
